@@ -1,0 +1,52 @@
+workspace(name = "clutch")
+
+load("//tools/bazel:repositories.bzl", "builtin_stand_ins")
+
+builtin_stand_ins()
+
+# Unpacked from Debian's source package by tools/setup.
+new_local_repository(
+    name = "protobuf_source",
+    build_file = "//tools/bazel:protobuf_source.BUILD",
+    path = ".deps/protobuf",
+)
+
+load("//tools/bazel:system.bzl", "system_libraries")
+
+system_libraries(
+    name = "system",
+    packages = {
+        "abseil": [
+            "absl_flat_hash_map",
+            "absl_statusor",
+            "absl_str_format",
+            "absl_time",
+        ],
+        "grpc": ["grpc++"],
+        "gtest": [
+            "gmock",
+            "gtest_main",
+        ],
+        "libdrm": ["libdrm_amdgpu", "libdrm"],
+        "ncurses": ["ncursesw"],
+        "opencl_loader": ["OpenCL"],
+        "prometheus": ["prometheus-cpp-pull", "prometheus-cpp-core"],
+        "protobuf": ["protobuf"],
+        "re2": ["re2"],
+        "seccomp": ["libseccomp"],
+        "systemd": ["libsystemd"],
+        "toml": ["tomlplusplus"],
+    },
+    # Applications bring their own gRPC and TLS, so the ICD needs private copies of these.
+    static = [
+        "address_sorting",
+        "cares",
+        "crypto",
+        "gpr",
+        "grpc",
+        "grpc++",
+        "ssl",
+        "upb",
+        "z",
+    ],
+)

@@ -1,0 +1,38 @@
+// Constants that both ends of a connection rely on. docs/security.md lists the limits for users.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace clutch {
+
+inline constexpr char kVersion[] = "0.1.0";
+inline constexpr uint32_t kProtocolVersion = 1;
+
+inline constexpr char kSystemSocket[] = "/run/clutch/clutch.sock";
+inline constexpr char kCompanionSuffix[] = ".shm";
+inline constexpr char kTicketMetadata[] = "clutch-ticket-bin";
+inline constexpr char kAttachMethod[] = "/clutch.wire.Jobs/Attach";
+
+// A daemon's own authority vouches for one server, so the name in its certificate is fixed.
+inline constexpr char kPinnedServerName[] = "clutchd.invalid";
+inline constexpr char kAuthorityPrefix[] = "Clutch authority ";
+
+// The folder, under the compiler's working folder, that stands for the client's root.
+inline constexpr char kClientFiles[] = "clutch_client";
+
+// Smaller ids are the daemon's devices.
+inline constexpr uint64_t kFirstClientId = 65;
+
+inline constexpr size_t kPageBytes = 4096;
+inline constexpr size_t kLocalRingBytes = size_t{1} << 20;
+inline constexpr size_t kStreamRingBytes = size_t{4} << 20;
+inline constexpr size_t kMaxPayloadBytes = size_t{256} << 10;
+inline constexpr size_t kMaxMessageBytes = size_t{1} << 30;
+
+// Either side of a stream pings after this much silence, and gives up after as much again.
+inline constexpr int kKeepaliveMs = 4000;
+
+constexpr size_t RoundUp(size_t value, size_t unit) { return (value + unit - 1) / unit * unit; }
+
+}  // namespace clutch

@@ -1,0 +1,19 @@
+"""Generates C++ from .proto files with the system's protoc."""
+
+def _library(name, stem, srcs, flags, deps):
+    native.genrule(
+        name = name + "_sources",
+        srcs = srcs,
+        outs = [stem + ".cc", stem + ".h"],
+        cmd = "protoc -I. -I$(GENDIR) $$(echo $(location %s) | sed 's|^$(GENDIR)/||') %s=$(GENDIR)" % (srcs[0], flags),
+    )
+    native.cc_library(name = name, srcs = [stem + ".cc"], hdrs = [stem + ".h"], deps = deps)
+
+def message_library(name, src, imports = [], deps = []):
+    """The messages of `src`. Links no protobuf runtime, since the ICD has a private one."""
+    _library(name, src[:-len("proto")] + "pb", [src] + imports, "--cpp_out", deps)
+
+def service_library(name, src, deps):
+    """The gRPC stubs of `src`."""
+    flags = "--plugin=protoc-gen-grpc=$$(command -v grpc_cpp_plugin) --grpc_out"
+    _library(name, src[:-len("proto")] + "grpc.pb", [src], flags, deps + ["@system//:grpc"])

@@ -1,0 +1,25 @@
+"""Libraries of the system, found with pkg-config."""
+
+def _system_libraries(repository):
+    rules = ["package(default_visibility = ['//visibility:public'])"]
+    for name, packages in repository.attr.packages.items():
+        found = repository.execute(["pkg-config", "--libs-only-l"] + packages)
+        if found.return_code:
+            fail("%sRun tools/setup to install what is missing." % found.stderr)
+        libraries = [flag[2:] for flag in found.stdout.strip().split(" ") if flag]
+        flags = [
+            "-l:lib%s.a" % library if library in repository.attr.static else "-l" + library
+            for library in libraries
+        ]
+        linkopts = ",".join(["-Wl,--as-needed,--start-group"] + flags + ["--end-group"])
+        rules.append("cc_library(name = %r, linkopts = [%r])" % (name, linkopts))
+    repository.file("BUILD", "\n".join(rules))
+
+system_libraries = repository_rule(
+    _system_libraries,
+    attrs = {
+        "packages": attr.string_list_dict(doc = "Each target's pkg-config packages."),
+        "static": attr.string_list(doc = "Libraries to take from their archives."),
+    },
+    local = True,
+)
