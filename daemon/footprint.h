@@ -1,0 +1,22 @@
+// What a worker really uses, from the kernel's accounts and not its own word.
+#pragma once
+
+#include <sys/types.h>
+
+#include <cstdint>
+
+namespace clutch::daemon {
+
+struct Footprint {
+  uint64_t processes = 0;
+  uint64_t threads = 0;
+  // Its processes' memory, and the files that they keep in memory.
+  uint64_t host_bytes = 0;
+};
+
+// A sandboxed worker must have entered its sandbox. Without `with_files`, that part is skipped.
+Footprint MeasureFootprint(pid_t worker, bool sandboxed, bool with_files);
+
+uint64_t CpuTimeNs(pid_t pid);
+
+}  // namespace clutch::daemon

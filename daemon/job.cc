@@ -1,0 +1,258 @@
+#include "daemon/job.h"
+
+#include <poll.h>
+#include <sys/random.h>
+#include <sys/socket.h>
+
+#include "gpu-backend/amd/process_memory.h"
+#include "proto/protocol.h"
+#include "proto/text.h"
+#include "proto/units.h"
+
+namespace clutch::daemon {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr auto kFirstAttachTime = 10s;
+constexpr char kFinished[] = "its program exited";
+
+std::string NewTicket() {
+  std::string ticket(32, '\0');
+  if (getrandom(ticket.data(), ticket.size(), 0) != std::ssize(ticket)) std::abort();
+  return ticket;
+}
+
+}  // namespace
+
+Job::Job(Terms terms, std::unique_ptr<WorkerProcess> worker)
+    : terms(std::move(terms)),
+      ticket(NewTicket()),
+      worker_(std::move(worker)),
+      attach_deadline_(started_ + kFirstAttachTime) {}
+
+absl::StatusOr<std::shared_ptr<Job>> Job::Create(Terms terms,
+                                                 std::unique_ptr<WorkerProcess> worker) {
+  auto job = std::make_shared<Job>(std::move(terms), std::move(worker));
+  ASSIGN_OR_RETURN(auto ends,
+                   CreateChannel(job->terms.shared_memory ? kLocalRingBytes : kStreamRingBytes));
+  wire::ToWorker assignment;
+  assignment.mutable_assignment();
+  // A worker that has gone already is found by Supervise().
+  job->worker_->Send(assignment, ends.second.Descriptors()).IgnoreError();
+  if (job->terms.shared_memory) {
+    job->client_end_ = std::move(ends.first);
+  } else {
+    ASSIGN_OR_RETURN(job->bridge_, Bridge::Create(std::move(ends.first)));
+  }
+  return job;
+}
+
+void Job::Supervise(const Hooks& hooks) {
+  bool worker_speaks = true;
+  while (!end_reason()) {
+    pollfd watched[] = {{worker_speaks ? worker_->control() : -1, POLLIN},
+                        {worker_->pidfd(), POLLIN},
+                        {waker_.fd(), POLLIN},
+                        {-1, POLLIN}};
+    int timeout_ms = -1;
+    {
+      const std::lock_guard lock(mutex_);
+      watched[3].fd = connection_.get();
+      if (attach_deadline_) timeout_ms = 100;
+    }
+    poll(watched, std::size(watched), timeout_ms);
+    waker_.Clear();
+    if (watched[0].revents != 0) {
+      worker_speaks = HearWorker(hooks);
+    } else if (watched[1].revents != 0) {
+      hooks.check_devices();
+      const std::string end = worker_->DescribeEnd();
+      End(end.empty() ? kFinished : end);
+    }
+    // A worker that ends the job says why before its client can have noticed.
+    if (watched[3].revents != 0 && watched[0].revents == 0) End(kFinished);
+    CheckConnection();
+  }
+
+  std::unique_lock lock(mutex_);
+  // An attached stream gets a moment to deliver the reason.
+  if (!changed_.wait_for(lock, 1s, [this] { return !cancel_stream_; })) cancel_stream_();
+  lock.unlock();
+  AwaitReadable(worker_->pidfd(), -1ms);
+}
+
+bool Job::HearWorker(const Hooks& hooks) {
+  absl::StatusOr<wire::FromWorker> message = worker_->Receive({});
+  if (absl::IsDataLoss(message.status())) End(Message(message.status()));
+  if (!message.ok()) return false;
+  switch (message->body_case()) {
+    case wire::FromWorker::kReady:
+      worker_ready_ = true;
+      break;
+    case wire::FromWorker::kFatal:
+      End(message->fatal());
+      break;
+    case wire::FromWorker::kSandboxFailure:
+      End("its sandbox could not be set up: " + message->sandbox_failure());
+      break;
+    case wire::FromWorker::kReserve: {
+      wire::ToWorker verdict;
+      verdict.set_granted(hooks.reserve(*this, message->reserve()));
+      if (absl::IsUnavailable(worker_->Send(verdict)))
+        End("its worker does not read the daemon's answers");
+      break;
+    }
+    default: {
+      const std::lock_guard lock(mutex_);
+      answer_ = *std::move(message);
+      changed_.notify_all();
+    }
+  }
+  return true;
+}
+
+void Job::CheckConnection() {
+  std::unique_lock lock(mutex_);
+  if (!attach_deadline_ || Clock::now() < *attach_deadline_) return;
+  const bool ever_attached = attachments_ != 0;
+  lock.unlock();
+  End(!ever_attached       ? "its client never attached"
+      : terms.grace == 0ms ? "its connection closed"
+                           : "its connection was lost, and not resumed within " +
+                                 FormatSeconds(Seconds(terms.grace)));
+}
+
+void Job::End(const std::string& reason) {
+  const std::lock_guard lock(mutex_);
+  if (end_reason_) return;
+  end_reason_ = Printable(reason.empty() ? "unknown" : reason, 1024);
+  worker_->Signal(SIGKILL);
+  // The client learns now, even if a stuck device keeps the worker from dying.
+  if (connection_) SendPacket(connection_.get(), *end_reason_).IgnoreError();
+  if (client_doorbell_) shutdown(client_doorbell_.get(), SHUT_RDWR);
+  if (bridge_) bridge_->Close();
+  waker_.Wake();
+  changed_.notify_all();
+}
+
+void Job::HandOver(Fd connection) {
+  const std::lock_guard lock(mutex_);
+  if (end_reason_ || !client_end_) {
+    SendPacket(connection.get(), end_reason_.value_or("the ticket was used already")).IgnoreError();
+    return;
+  }
+  SendPacket(connection.get(), "rings", client_end_->Descriptors()).IgnoreError();
+  client_doorbell_ = std::move(client_end_->in.socket);
+  client_end_.reset();
+  connection_ = std::move(connection);
+  attach_deadline_.reset();
+  waker_.Wake();
+}
+
+absl::Status Job::Attach(const Bridge::Stream& stream) {
+  if (!bridge_) return absl::InvalidArgumentError("this job uses shared memory");
+  const auto cancel = [&] {
+    bridge_->Interrupt();
+    stream.cancel();
+  };
+  std::unique_lock lock(mutex_);
+  // The earlier stream may be on a connection whose end the daemon has not seen yet.
+  const uint64_t attachment = ++attachments_;
+  if (cancel_stream_) cancel_stream_();
+  changed_.notify_all();
+  changed_.wait(lock, [&] { return !cancel_stream_ || attachments_ != attachment; });
+  if (attachments_ != attachment) return absl::UnavailableError("a later stream took over");
+  if (end_reason_) return absl::AbortedError(*end_reason_);
+  cancel_stream_ = cancel;
+  attach_deadline_.reset();
+  lock.unlock();
+
+  const absl::Status carried = bridge_->Run(stream);
+  if (!carried.ok()) End(Message(carried));
+  if (bridge_->far_owner_gone()) End(kFinished);
+
+  lock.lock();
+  if (bridge_->owner_gone())
+    changed_.wait_for(lock, 1s, [this] { return end_reason_.has_value(); });
+  cancel_stream_ = nullptr;
+  attach_deadline_ = Clock::now() + terms.grace;
+  changed_.notify_all();
+  waker_.Wake();
+  return end_reason_ ? absl::AbortedError(*end_reason_)
+                     : absl::UnavailableError("the stream was interrupted");
+}
+
+std::optional<wire::FromWorker> Job::Ask(const wire::ToWorker& question,
+                                         std::chrono::milliseconds timeout) {
+  const Clock::time_point deadline = Clock::now() + timeout;
+  const std::unique_lock one_at_a_time(question_mutex_, deadline);
+  if (!one_at_a_time) return std::nullopt;
+  std::unique_lock lock(mutex_);
+  answer_.reset();
+  if (!worker_->Send(question).ok()) return std::nullopt;
+  const auto answered = [&] { return answer_ && answer_->has_detail() == question.has_inspect(); };
+  changed_.wait_until(lock, deadline, [&] { return answered() || end_reason_; });
+  return answered() ? std::exchange(answer_, std::nullopt) : std::nullopt;
+}
+
+std::optional<std::string> Job::end_reason() const {
+  const std::lock_guard lock(mutex_);
+  return end_reason_;
+}
+
+bool Job::ending() const {
+  const std::lock_guard lock(mutex_);
+  return end_reason_ || (connection_ && AwaitReadable(connection_.get(), {}));
+}
+
+std::optional<uint64_t> Job::KernelMemoryBytes() const {
+  const auto has_card = [](const ServedDevice& device) { return device.card.has_value(); };
+  if (std::ranges::none_of(terms.inventory->devices, has_card)) return std::nullopt;
+  return gpu::amd::DeviceMemoryOf(worker_->pid());
+}
+
+std::string Job::State() const {
+  const worker::StatusPage& page = status();
+  if (end_reason_) return "ended";
+  if (attach_deadline_ && attachments_ != 0) return "disconnected";
+  if (attach_deadline_ || !worker_ready_) return "starting";
+  if (throttled) return "throttled";
+  if (page.queue_depth != 0) return "running";
+  if (page.building) return "building";
+  return page.held_by_client != 0 ? "waiting" : "idle";
+}
+
+wire::JobSummary Job::Summarize() const {
+  const worker::StatusPage& page = status();
+  const std::lock_guard lock(mutex_);
+  wire::JobSummary summary;
+  summary.set_id(terms.id);
+  summary.set_tenant(Printable(terms.caller.tenant));
+  if (terms.caller.uid) {
+    summary.set_pid(terms.caller.pid);
+  } else {
+    summary.set_address(terms.caller.address);
+  }
+  summary.set_command(terms.command);
+  for (const ServedDevice& device : terms.inventory->devices) {
+    if (Uses(device.summary.id())) summary.add_devices(device.summary.id());
+  }
+  summary.set_state(State());
+  summary.set_carrier(terms.shared_memory ? "shared memory"
+                      : terms.caller.uid  ? "grpc"
+                                          : "grpc over tls");
+  summary.set_memory_bytes(memory_bytes());
+  const double age = Seconds(Clock::now() - started_);
+  const uint64_t busy_since = page.busy_since_ns;
+  const uint64_t busy_ns = page.device_ns + (busy_since != 0 ? worker::NowNs() - busy_since : 0);
+  summary.set_device_seconds(std::min(age, static_cast<double>(busy_ns) / 1e9));
+  summary.set_age_seconds(age);
+  summary.set_queue_depth(page.queue_depth + page.held_by_client);
+  summary.set_launches(page.launches);
+  summary.set_worker_pid(worker_->pid());
+  if (end_reason_) summary.set_end_reason(*end_reason_);
+  return summary;
+}
+
+}  // namespace clutch::daemon

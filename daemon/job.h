@@ -1,0 +1,103 @@
+// One client process's use of the daemon: its worker, its connection and its end.
+#pragma once
+
+#include "daemon/caller.h"
+#include "daemon/inventory.h"
+#include "proto/bridge.h"
+
+namespace clutch::daemon {
+
+// Tells a worker which checks its tenant's quota needs.
+inline void ApplyQuota(const Quota& quota, worker::StatusPage& status) {
+  status.memory_limited = quota.memory.has_value();
+  status.time_each_kernel = quota.kernel_timeout.has_value();
+}
+
+class Job {
+ public:
+  using Clock = std::chrono::steady_clock;
+
+  struct Terms {
+    uint64_t id = 0;
+    Caller caller;
+    std::string command;
+    bool shared_memory = false;
+    std::chrono::milliseconds grace = {};
+    std::shared_ptr<const Inventory> inventory;
+  };
+
+  // What a job asks of its surroundings. Called on the job's thread.
+  struct Hooks {
+    // Whether it may hold this many bytes in all.
+    std::function<bool(Job&, uint64_t)> reserve;
+    // Called when its worker has ended unasked, so that a reset can be named as the cause.
+    std::function<void()> check_devices;
+  };
+
+  static absl::StatusOr<std::shared_ptr<Job>> Create(Terms terms,
+                                                     std::unique_ptr<WorkerProcess> worker);
+  Job(Terms terms, std::unique_ptr<WorkerProcess> worker);
+
+  // Returns once the job has ended and its worker is gone.
+  void Supervise(const Hooks& hooks);
+  // The first reason stands.
+  void End(const std::string& reason);
+
+  // Gives the client its rings. The job ends when this connection does.
+  void HandOver(Fd connection);
+  // Carries the job's rings over a stream, in place of any earlier one, and gives its final status.
+  absl::Status Attach(const Bridge::Stream& stream);
+
+  // Nothing if the worker does not answer in time.
+  std::optional<wire::FromWorker> Ask(const wire::ToWorker& question,
+                                      std::chrono::milliseconds timeout);
+
+  wire::JobSummary Summarize() const;
+  std::optional<std::string> end_reason() const;
+  // Whether its client has left or it was ended, so that its share will soon be free.
+  bool ending() const;
+  bool worker_ready() const { return worker_ready_; }
+  const WorkerProcess& worker() const { return *worker_; }
+  worker::StatusPage& status() const { return worker_->status(); }
+  uint64_t memory_bytes() const {
+    return std::max<uint64_t>(reserved_bytes, status().memory_bytes);
+  }
+  // What the kernel charges to its worker on AMD cards.
+  std::optional<uint64_t> KernelMemoryBytes() const;
+  bool Uses(uint64_t device_id) const { return (status().devices >> (device_id - 1)) & 1; }
+
+  const Terms terms;
+  const std::string ticket;
+  std::atomic<uint64_t> reserved_bytes = 0;
+  std::atomic<bool> throttled = false;
+  std::atomic<bool> traced = false;
+
+ private:
+  // False once the worker has closed its end.
+  bool HearWorker(const Hooks& hooks);
+  void CheckConnection();
+  std::string State() const;
+
+  const std::unique_ptr<WorkerProcess> worker_;
+  const Clock::time_point started_ = Clock::now();
+  std::atomic<bool> worker_ready_ = false;
+  Waker waker_;
+  std::unique_ptr<Bridge> bridge_;
+  std::timed_mutex question_mutex_;
+
+  mutable std::mutex mutex_;
+  std::condition_variable changed_;
+  std::optional<std::string> end_reason_;
+  std::optional<ChannelHandle> client_end_;
+  Fd connection_;
+  // A second descriptor of the socket on which the client sleeps.
+  Fd client_doorbell_;
+  // Set while a stream is attached.
+  std::function<void()> cancel_stream_;
+  uint64_t attachments_ = 0;
+  // Set while no client is attached.
+  std::optional<Clock::time_point> attach_deadline_;
+  std::optional<wire::FromWorker> answer_;
+};
+
+}  // namespace clutch::daemon

@@ -1,0 +1,24 @@
+// The system's users and groups.
+#pragma once
+
+#include <sys/types.h>
+
+#include <optional>
+#include <string>
+
+#include "absl/status/statusor.h"
+
+namespace clutch::daemon {
+
+struct User {
+  uid_t uid;
+  gid_t gid;
+};
+
+// The login name, or the number if there is none.
+std::string UserName(uid_t uid);
+std::optional<gid_t> FindGroup(const std::string& name);
+// With no name: clutch-worker, which the package creates, or else nobody.
+absl::StatusOr<User> WorkerUser(const std::string& name);
+
+}  // namespace clutch::daemon

@@ -1,0 +1,161 @@
+#include "daemon/watchdog.h"
+
+#include "daemon/footprint.h"
+#include "proto/units.h"
+
+namespace clutch::daemon {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr uint64_t kMaxProcesses = 64;
+constexpr uint64_t kMaxThreads = 4096;
+constexpr uint64_t kFootprintPeriodNs = 250'000'000;
+// What a driver and its compiler may take beyond the quota, for each job.
+constexpr uint64_t kDriverAllowance = uint64_t{512} << 20;
+constexpr uint64_t kCompilerAllowance = uint64_t{2} << 30;
+constexpr std::chrono::nanoseconds kLongestBuild = 30min;
+
+}  // namespace
+
+std::chrono::milliseconds Watchdog::Tick() {
+  const std::shared_ptr<const Config> config = settings_.Get();
+  Jobs jobs = jobs_.Running();
+  std::erase_if(jobs, [](const auto& job) { return !job->worker_ready(); });
+  const uint64_t now = worker::NowNs();
+  const uint64_t elapsed = now - std::exchange(last_tick_ns_, now);
+  std::map<uint64_t, Watch> kept;
+  std::set<std::string> tenants;
+  for (const auto& job : jobs) {
+    const uint64_t cpu_ns = CpuTimeNs(job->worker().pid());
+    Watch& watch = kept[job->terms.id] =
+        watches_.try_emplace(job->terms.id, Watch{cpu_ns}).first->second;
+    watch.cpu_used_ns = cpu_ns - std::min(cpu_ns, std::exchange(watch.cpu_ns, cpu_ns));
+    tenants.insert(job->terms.caller.tenant);
+  }
+  watches_ = std::move(kept);
+
+  for (const auto& job : jobs) {
+    const Quota& quota = config->QuotaOf(job->terms.caller.tenant);
+    ApplyQuota(quota, job->status());
+    if (!quota.memory) job->reserved_bytes = 0;
+    CheckTimeout(*job, quota, now, elapsed);
+  }
+  if (now - last_footprint_ns_ >= kFootprintPeriodNs) {
+    last_footprint_ns_ = now;
+    CheckFootprints(jobs, *config);
+  }
+  ShareDevices(jobs, *config, elapsed);
+  const auto wants_device = [](const auto& job) {
+    return job->status().busy_devices != 0 || job->throttled;
+  };
+  if (tenants.size() > 1 && std::ranges::any_of(jobs, wants_device)) return 10ms;
+  return jobs_.Running().empty() ? -1ms : 100ms;
+}
+
+void Watchdog::CheckTimeout(Job& job, const Quota& quota, uint64_t now, uint64_t elapsed) {
+  Watch& watch = watches_.at(job.terms.id);
+  const worker::StatusPage& status = job.status();
+  const uint64_t claimed = status.running_since_ns;
+  if (std::exchange(watch.running_since_ns, claimed) != claimed) {
+    watch.kernel_began_ns = std::clamp(claimed, now - std::min(now, elapsed), now);
+  }
+  // On a CPU device a kernel can overwrite the status page. It cannot hide the processor time that
+  // it takes while no command ends.
+  const uint64_t progress = status.progress;
+  const bool progressed = std::exchange(watch.progress, progress) != progress;
+  watch.has_worked |= progressed;
+  if (progressed || (watch.cpu_used_ns < elapsed / 20 && !job.throttled)) {
+    watch.silent_ns = 0;
+  } else {
+    watch.silent_ns += elapsed;
+  }
+  if (!quota.kernel_timeout) return;
+
+  const std::chrono::nanoseconds limit = *quota.kernel_timeout;
+  const bool overran =
+      claimed != 0 && std::chrono::nanoseconds(now - watch.kernel_began_ns) > limit;
+  const auto silence_limit =
+      status.building || !watch.has_worked ? std::max(limit, kLongestBuild) : limit + 500ms;
+  if (overran || std::chrono::nanoseconds(watch.silent_ns) > silence_limit) {
+    job.End("a kernel ran longer than the tenant's kernel_timeout of " +
+            FormatSeconds(Seconds(limit)));
+  }
+}
+
+void Watchdog::CheckFootprints(const Jobs& jobs, const Config& config) {
+  struct Usage {
+    uint64_t beyond_allowance = 0;
+    Job* worst = nullptr;
+    uint64_t worst_excess = 0;
+  };
+  std::map<std::string, Usage> by_tenant;
+  for (const auto& job : jobs) {
+    if (job->end_reason()) continue;
+    const bool limited = config.QuotaOf(job->terms.caller.tenant).memory.has_value();
+    const Footprint footprint =
+        MeasureFootprint(job->worker().pid(), job->worker().sandboxed(), limited);
+    if (footprint.processes > kMaxProcesses || footprint.threads > kMaxThreads) {
+      job->End(absl::StrCat("its worker started more than ", kMaxProcesses, " processes or ",
+                            kMaxThreads, " threads"));
+    }
+    if (!limited) continue;
+    const uint64_t allowance = job->status().building ? kCompilerAllowance : kDriverAllowance;
+    const uint64_t measured = std::max(footprint.host_bytes, job->KernelMemoryBytes().value_or(0));
+    const uint64_t charged = measured - std::min(measured, allowance);
+    // What it holds by right is no excess, even under a quota that was lowered since.
+    const uint64_t excess = charged - std::min<uint64_t>(charged, job->reserved_bytes);
+    Usage& usage = by_tenant[job->terms.caller.tenant];
+    usage.beyond_allowance += charged;
+    if (excess > usage.worst_excess) usage = {usage.beyond_allowance, job.get(), excess};
+  }
+  for (const auto& [tenant, usage] : by_tenant) {
+    const uint64_t quota = *config.QuotaOf(tenant).memory;
+    if (usage.worst == nullptr || usage.beyond_allowance <= quota) continue;
+    usage.worst->End("its worker took more memory than the tenant's quota of " + FormatSize(quota));
+  }
+}
+
+void Watchdog::ShareDevices(const Jobs& jobs, const Config& config, uint64_t elapsed) {
+  std::map<uint64_t, std::map<std::string, FairShare::Demand>> demands;
+  const auto for_each_device = [&](const Job& job, auto visit) {
+    for (const ServedDevice& device : job.terms.inventory->devices) {
+      if (job.Uses(device.summary.id())) visit(device, job.terms.caller.tenant);
+    }
+  };
+  for (const auto& job : jobs) {
+    for_each_device(*job, [&](const ServedDevice& device, const std::string& tenant) {
+      const uint64_t id = device.summary.id();
+      const bool busy = (job->status().busy_devices >> (id - 1)) & 1;
+      FairShare::Demand& demand = demands[id][tenant];
+      demand.weight = config.QuotaOf(tenant).weight;
+      demand.busy |= busy;
+      // A GPU's driver takes turns among the processes that have work for it.
+      demand.usage +=
+          static_cast<double>(device.is_cpu ? watches_.at(job->terms.id).cpu_used_ns : busy);
+    });
+  }
+  std::erase_if(shares_, [&](const auto& entry) { return !demands.contains(entry.first); });
+  std::map<uint64_t, std::map<std::string, FairShare::Verdict>> verdicts;
+  for (const auto& [id, demand] : demands)
+    verdicts[id] = shares_[id].Tick(demand, static_cast<double>(elapsed) / 1e9);
+
+  for (const auto& job : jobs) {
+    // A CPU device's kernels can be stopped. A GPU's cannot, so there the worker adds no more.
+    bool stop = false;
+    bool hold = false;
+    bool contended = false;
+    for_each_device(*job, [&](const ServedDevice& device, const std::string& tenant) {
+      const FairShare::Verdict verdict = verdicts[device.summary.id()][tenant];
+      (device.is_cpu ? stop : hold) |= verdict.paused;
+      contended |= verdict.contended && !device.is_cpu;
+    });
+    job->status().held = hold;
+    job->status().contended = contended;
+    job->throttled = stop || hold;
+    if (std::exchange(watches_.at(job->terms.id).stopped, stop) || stop)
+      job->worker().Signal(stop ? SIGSTOP : SIGCONT);
+  }
+}
+
+}  // namespace clutch::daemon

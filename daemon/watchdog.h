@@ -1,0 +1,43 @@
+// Enforces quotas on running jobs: timeouts, measured memory, and weights.
+#pragma once
+
+#include "daemon/fair_share.h"
+#include "daemon/job_table.h"
+
+namespace clutch::daemon {
+
+class Watchdog {
+ public:
+  Watchdog(const Settings& settings, JobTable& jobs) : settings_(settings), jobs_(jobs) {}
+
+  // Returns how long to wait before the next call; negative while there is no job.
+  std::chrono::milliseconds Tick();
+
+ private:
+  using Jobs = std::vector<std::shared_ptr<Job>>;
+
+  struct Watch {
+    uint64_t cpu_ns = 0;
+    uint64_t cpu_used_ns = 0;
+    uint64_t progress = 0;
+    uint64_t running_since_ns = 0;
+    // By the daemon's own clock.
+    uint64_t kernel_began_ns = 0;
+    uint64_t silent_ns = 0;
+    bool has_worked = false;
+    bool stopped = false;
+  };
+
+  void CheckTimeout(Job& job, const Quota& quota, uint64_t now, uint64_t elapsed);
+  void CheckFootprints(const Jobs& jobs, const Config& config);
+  void ShareDevices(const Jobs& jobs, const Config& config, uint64_t elapsed);
+
+  const Settings& settings_;
+  JobTable& jobs_;
+  std::map<uint64_t, Watch> watches_;
+  std::map<uint64_t, FairShare> shares_;
+  uint64_t last_tick_ns_ = 0;
+  uint64_t last_footprint_ns_ = 0;
+};
+
+}  // namespace clutch::daemon

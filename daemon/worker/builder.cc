@@ -1,0 +1,192 @@
+#include "daemon/worker/builder.h"
+
+#include <filesystem>
+#include <fstream>
+
+#include "daemon/worker/program_state.h"
+#include "proto/protocol.h"
+
+namespace clutch::worker {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr size_t kMaxWaitingBuilds = 1024;
+
+absl::Status LayOutFiles(const wire::Build& build) {
+  std::error_code error;
+  fs::remove_all(kClientFiles, error);
+  for (const wire::File& file : build.files()) {
+    const fs::path path = fs::path(file.path()).lexically_normal();
+    if (!path.is_absolute()) return absl::InvalidArgumentError("a header's path is not absolute");
+    const fs::path target = kClientFiles / path.relative_path();
+    fs::create_directories(target.parent_path(), error);
+    // A path that ends in a slash is only a folder, through which an #include passes.
+    if (path.has_filename() &&
+        !(std::ofstream(target, std::ios::binary) << file.content() << std::flush)) {
+      return gpu::ClError(CL_OUT_OF_RESOURCES, "cannot store the header " + file.path());
+    }
+  }
+  return absl::OkStatus();
+}
+
+template <typename Items>
+auto OrNull(Items& items) {
+  return items.empty() ? nullptr : items.data();
+}
+
+absl::Status Compile(const Builder::Task& task, const std::string& options) {
+  const Program& program = *task.program;
+  std::vector<gpu::Program> owned;
+  std::vector<cl_program> headers;
+  std::vector<const char*> names;
+  for (const wire::File& header : task.request.build().headers()) {
+    ASSIGN_OR_RETURN(owned.emplace_back(), ProgramFromSource(*program.context, header.content()));
+    headers.push_back(owned.back().get());
+    names.push_back(header.path().c_str());
+  }
+  return gpu::Check(
+      program.handle.api().clCompileProgram(program.handle.get(), task.devices.size(),
+                                            OrNull(task.devices), options.c_str(), headers.size(),
+                                            OrNull(headers), OrNull(names), nullptr, nullptr),
+      "clCompileProgram");
+}
+
+absl::Status Link(const Builder::Task& task) {
+  std::vector<cl_program> inputs;
+  inputs.reserve(task.inputs.size());
+  for (const auto& input : task.inputs) inputs.push_back(input->handle.get());
+  const gpu::Context& context = task.program->context->handle;
+  cl_int code = CL_SUCCESS;
+  // A failed link can still give a program, which has the log.
+  task.program->handle = gpu::Program(
+      context.api().clLinkProgram(context.get(), task.devices.size(), OrNull(task.devices),
+                                  task.request.build().options().c_str(), inputs.size(),
+                                  OrNull(inputs), nullptr, nullptr, &code));
+  return gpu::Check(code, "clLinkProgram");
+}
+
+absl::Status Build(const Builder::Task& task) {
+  const wire::Build& build = task.request.build();
+  Program& program = *task.program;
+  const bool modern = program.context->version >= 120;
+  if (!modern && build.step() != wire::Build::BUILD) {
+    return gpu::Check(CL_INVALID_OPERATION, "separate compilation");
+  }
+  if (build.step() == wire::Build::LINK) return Link(task);
+  RETURN_IF_ERROR(LayOutFiles(build));
+  if (build.has_source()) {
+    ASSIGN_OR_RETURN(program.handle, ProgramFromSource(*program.context, build.source()));
+  }
+  const std::string options = (modern ? "-cl-kernel-arg-info " : "") + build.options();
+  if (build.step() == wire::Build::COMPILE) return Compile(task, options);
+  return gpu::Check(
+      program.handle.api().clBuildProgram(program.handle.get(), task.devices.size(),
+                                          OrNull(task.devices), options.c_str(), nullptr, nullptr),
+      "clBuildProgram");
+}
+
+void Perform(Builder::Task& task) {
+  const Program& program = *task.program;
+  if (task.request.has_build()) task.status = Build(task);
+  if (!program.handle) {
+    task.status.Update(gpu::Check(CL_INVALID_PROGRAM, "a build"));
+  } else if (task.request.has_build()) {
+    *task.answer.mutable_program() = DescribeProgram(program.handle, *program.context);
+  } else {
+    task.status = GetBinaries(program, task.answer);
+  }
+  // The daemon keeps little of standard error, and compilers write much there.
+  lseek(STDERR_FILENO, 0, SEEK_SET);
+}
+
+}  // namespace
+
+Builder::~Builder() {
+  {
+    const std::lock_guard lock(mutex_);
+    stopping_ = true;
+  }
+  changed_.notify_one();
+  if (thread_.joinable()) thread_.join();
+}
+
+absl::Status Builder::Start(const wire::Request& request, Objects& objects) {
+  if (unfinished_ >= kMaxWaitingBuilds) {
+    return absl::ResourceExhaustedError(
+        absl::StrCat("a job can queue ", kMaxWaitingBuilds, " builds"));
+  }
+  auto task = std::make_unique<Task>();
+  task->request = request;
+  const wire::Build& build = request.build();
+  if (build.step() == wire::Build::LINK) {
+    RETURN_IF_ERROR(objects.Claim(build.program()));
+    auto linked = std::make_shared<Program>();
+    ASSIGN_OR_RETURN(linked->context, objects.Get<Context>(build.context()));
+    objects.Put(build.program(), std::move(linked));
+  }
+  ASSIGN_OR_RETURN(
+      task->program,
+      objects.Get<Program>(request.has_build() ? build.program() : request.get_binaries()));
+  const auto usable = [&](const Program& program) {
+    return program.context == task->program->context && !program.building && program.handle;
+  };
+  if (build.step() != wire::Build::LINK && !usable(*task->program)) {
+    return gpu::ClError(CL_INVALID_OPERATION, "the program is being built, or failed to link");
+  }
+  ASSIGN_OR_RETURN(task->devices, DevicesOf(*task->program->context, build.devices(), objects));
+  for (const uint64_t id : build.inputs()) {
+    ASSIGN_OR_RETURN(task->inputs.emplace_back(), objects.Get<Program>(id));
+    if (!usable(*task->inputs.back())) return gpu::Check(CL_INVALID_OPERATION, "clLinkProgram");
+  }
+  if (request.has_build()) task->program->building = true;
+  status_.building = ++unfinished_ != 0;
+  const std::lock_guard lock(mutex_);
+  waiting_.push_back(std::move(task));
+  if (!thread_.joinable()) thread_ = std::thread(&Builder::Run, this);
+  changed_.notify_one();
+  return absl::OkStatus();
+}
+
+void Builder::Run() {
+  std::unique_lock lock(mutex_);
+  while (true) {
+    changed_.wait(lock, [this] { return stopping_ || !waiting_.empty(); });
+    if (stopping_) return;
+    std::unique_ptr<Task> task = std::move(waiting_.front());
+    waiting_.pop_front();
+    lock.unlock();
+    Perform(*task);
+    lock.lock();
+    finished_.push_back(std::move(task));
+    has_finished_ = true;
+    waker_.Wake();
+  }
+}
+
+std::unique_ptr<Builder::Task> Builder::TakeFinished(Accounts& accounts) {
+  const std::lock_guard lock(mutex_);
+  if (finished_.empty()) {
+    waker_.Clear();
+    has_finished_ = false;
+    return nullptr;
+  }
+  std::unique_ptr<Task> task = std::move(finished_.front());
+  finished_.pop_front();
+  status_.building = --unfinished_ != 0;
+  if (!task->request.has_build()) return task;
+  task->program->building = false;
+  RememberParameters(task->answer.program(), *task->program);
+  if (!task->status.ok()) {
+    std::string error = Message(task->status) + "\n";
+    for (const auto& [device, info] : task->answer.program().builds()) {
+      if (info.values().contains(CL_PROGRAM_BUILD_LOG)) {
+        error += info.values().at(CL_PROGRAM_BUILD_LOG).c_str();
+      }
+    }
+    accounts.last_build_error = std::move(error);
+  }
+  return task;
+}
+
+}  // namespace clutch::worker

@@ -1,0 +1,60 @@
+// clutch-worker: holds one job's driver objects. Only clutchd starts it.
+#include "daemon/worker/session.h"
+#include "daemon/worker/startup.h"
+#include "proto/text.h"
+
+namespace clutch::worker {
+namespace {
+
+constexpr std::chrono::milliseconds kForever{-1};
+
+// Never unwinds a session: releasing a driver's objects can wait for a kernel that does not end.
+[[noreturn]] void Exit(const DaemonLink& daemon, const absl::Status& status) {
+  if (!status.ok()) {
+    wire::FromWorker message;
+    if (absl::IsPermissionDenied(status)) {
+      message.set_sandbox_failure(Message(status));
+    } else {
+      message.set_fatal(Message(status));
+    }
+    daemon.Send(message);
+  }
+  _exit(status.ok() ? 0 : 1);
+}
+
+absl::Status Work(DaemonLink& daemon) {
+  ASSIGN_OR_RETURN(const wire::ToWorker first, daemon.Receive(kForever));
+  RETURN_IF_ERROR(PrepareProcess(first.setup()));
+  wire::FromWorker ready;
+  ready.mutable_ready();
+  if (!first.setup().probe().empty()) {
+    ASSIGN_OR_RETURN(*ready.mutable_ready(), DescribeDriver(first.setup().probe()));
+  }
+  ASSIGN_OR_RETURN(std::vector<Device> devices, LoadDevices(first.setup()));
+  daemon.Send(ready);
+  if (devices.empty()) return absl::OkStatus();
+  WarmUp(devices.front(), daemon.socket());
+
+  std::vector<Fd> fds;
+  RETURN_IF_ERROR(daemon.Receive(kForever, &fds).status());
+  ASSIGN_OR_RETURN(ChannelHandle handle, ChannelHandle::FromDescriptors(std::move(fds)));
+  ASSIGN_OR_RETURN(Channel channel, Channel::Open(std::move(handle)));
+  Session session(std::move(devices), std::move(channel), daemon);
+  Exit(daemon, session.Run());
+}
+
+}  // namespace
+}  // namespace clutch::worker
+
+int main() {
+  using namespace clutch;
+  const auto page = Mapping::Shared(worker::kStatusPageFd, sizeof(worker::StatusPage));
+  if (!page.ok()) {
+    PrintLine("clutch-worker", "only clutchd can start this program");
+    return 2;
+  }
+  close(worker::kStatusPageFd);
+  worker::DaemonLink daemon(worker::kControlFd,
+                            *reinterpret_cast<worker::StatusPage*>(page->data()));
+  worker::Exit(daemon, worker::Work(daemon));
+}

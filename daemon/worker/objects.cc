@@ -1,0 +1,24 @@
+#include "daemon/worker/objects.h"
+
+namespace clutch::worker {
+
+absl::Status Objects::Claim(uint64_t id) {
+  if (id <= last_id_) return absl::InvalidArgumentError(absl::StrCat("the id ", id, " is reused"));
+  if (entries_.size() >= kMaxObjects) {
+    return absl::ResourceExhaustedError(absl::StrCat("a job can have ", kMaxObjects, " objects"));
+  }
+  last_id_ = id;
+  entries_[id] = {};
+  return absl::OkStatus();
+}
+
+absl::Status Objects::Release(uint64_t id) {
+  return entries_.erase(id) != 0 ? absl::OkStatus() : Unknown(id);
+}
+
+absl::Status Objects::Unknown(uint64_t id) {
+  return absl::InvalidArgumentError(
+      absl::StrCat("the id ", id, " is unknown or of the wrong type"));
+}
+
+}  // namespace clutch::worker

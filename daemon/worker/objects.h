@@ -1,0 +1,144 @@
+// The driver objects of one job, by the ids that its client picked.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "gpu-backend/host_memory.h"
+#include "proto/commands.pb.h"
+#include "proto/shared_memory.h"
+
+namespace clutch::worker {
+
+struct Device {
+  uint64_t id = 0;
+  cl_device_id handle = nullptr;
+  // The bit of the catalog's device that this is, or is a part of.
+  uint64_t bit = 0;
+  gpu::SubDevice owned;
+  // Made while the worker was waiting for a job, for the first context on this device alone.
+  gpu::Context spare_context;
+};
+
+struct Context {
+  gpu::Context handle;
+  std::vector<std::shared_ptr<Device>> devices;
+  int version = 0;
+  // Memory of a CPU device comes from this process, where no other job has ever been.
+  bool cpu_only = false;
+  gpu::Queue clearing_queue;
+  // Commands wait for this, so that they never see what new memory held before.
+  gpu::Event clearing;
+};
+
+struct Region {
+  Mapping pages;
+  std::optional<gpu::Pin> pin;
+};
+
+// A share of the job's memory total.
+using Charge = std::shared_ptr<void>;
+
+struct Memory {
+  Charge charge;
+  // What the object's bytes live in. It must outlive the handle.
+  std::shared_ptr<void> storage;
+  gpu::Memory handle;
+  std::shared_ptr<Context> context;
+  const char* kind = "buffer";
+  uint64_t bytes = 0;
+  // Nonzero for images.
+  size_t pixel_bytes = 0;
+  std::span<char> svm;
+  bool zero_copy = false;
+};
+
+struct Sampler {
+  gpu::Sampler handle;
+};
+
+struct Program {
+  gpu::Program handle;
+  std::shared_ptr<Context> context;
+  bool building = false;
+  absl::flat_hash_map<std::string, std::vector<wire::Parameter::Kind>> parameters;
+};
+
+// How much time commands of one name have taken.
+struct Tally {
+  static constexpr uint64_t kUnknownNs = 1'000'000;
+
+  std::string name;
+  bool is_kernel = false;
+  uint64_t count = 0;
+  uint64_t total_ns = 0;
+  uint64_t typical_ns = kUnknownNs;
+};
+
+struct Kernel {
+  gpu::Kernel handle;
+  std::shared_ptr<Context> context;
+  std::vector<wire::Parameter::Kind> parameters;
+  // A driver need not keep its arguments alive, so a launch first checks that they are.
+  absl::flat_hash_map<uint32_t, std::weak_ptr<void>> bound;
+  // The client sends each value once, so a refused one spoils launches until it is replaced.
+  absl::flat_hash_map<uint32_t, absl::Status> refused;
+  Tally* tally = nullptr;
+};
+
+struct Lane;
+
+class Objects {
+ public:
+  static constexpr size_t kMaxObjects = size_t{4} << 20;
+
+  // Takes an id for a new object. An error ends the job.
+  absl::Status Claim(uint64_t id);
+
+  template <typename T>
+  void Put(uint64_t id, std::shared_ptr<T> object) {
+    entries_[id] = {.type = &kType<T>, .object = std::move(object)};
+  }
+  // Remembers why a creation failed, for whatever uses the id later.
+  void PutFailure(uint64_t id, absl::Status failure) {
+    entries_[id] = {.failure = std::move(failure)};
+  }
+
+  template <typename T>
+  absl::StatusOr<std::shared_ptr<T>> Get(uint64_t id) const {
+    const auto found = entries_.find(id);
+    if (found != entries_.end() && found->second.type == &kType<T>) {
+      return std::static_pointer_cast<T>(found->second.object);
+    }
+    if (found != entries_.end() && !found->second.failure.ok()) return found->second.failure;
+    return Unknown(id);
+  }
+
+  absl::Status Release(uint64_t id);
+
+  template <typename T, typename Visit>
+  void ForEach(Visit visit) const {
+    for (const auto& [id, entry] : entries_) {
+      if (entry.type == &kType<T>) visit(id, *static_cast<const T*>(entry.object.get()));
+    }
+  }
+
+ private:
+  struct Entry {
+    const void* type = nullptr;
+    std::shared_ptr<void> object;
+    absl::Status failure;
+  };
+
+  template <typename T>
+  static constexpr char kType = 0;
+
+  static absl::Status Unknown(uint64_t id);
+
+  absl::flat_hash_map<uint64_t, Entry> entries_;
+  uint64_t last_id_ = 0;
+};
+
+}  // namespace clutch::worker

@@ -1,0 +1,32 @@
+// Decides which card each of the drivers' devices is.
+#pragma once
+
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "gpu-backend/amd/card.h"
+#include "gpu-backend/driver.h"
+
+namespace clutch::gpu::amd {
+
+struct Offer {
+  // Devices of one platform have the same number, and come in its order.
+  size_t platform = 0;
+  InfoMap info;
+};
+
+struct Match {
+  // An index into the cards. Absent for other vendors' devices, and where it cannot be told.
+  std::optional<size_t> card;
+  // A better driver offers the same card.
+  bool duplicate = false;
+};
+
+bool IsAmdGpu(const InfoMap& device);
+bool IsRocm(const InfoMap& device);
+
+// One match for each offer. `cards` are in the order of FindNodes().
+std::vector<Match> MatchCards(std::span<const Node> cards, std::span<const Offer> offers);
+
+}  // namespace clutch::gpu::amd
