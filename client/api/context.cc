@@ -1,0 +1,95 @@
+#include "client/api/checks.h"
+
+namespace clutch::client {
+namespace {
+
+using Notify = void(CL_CALLBACK*)(const char*, const void*, size_t, void*);
+
+struct Properties {
+  std::vector<cl_context_properties> list;
+  Platform* platform = nullptr;
+};
+
+Properties ReadContextProperties(const cl_context_properties* list) {
+  Properties properties;
+  properties.list = ReadProperties(list, CL_INVALID_PROPERTY, [&](auto name, auto value) {
+    if (name == CL_CONTEXT_PLATFORM) {
+      properties.platform = &Platform::From(std::bit_cast<cl_platform_id>(value));
+    } else {
+      Require(name == CL_CONTEXT_INTEROP_USER_SYNC, CL_INVALID_PROPERTY);
+    }
+  });
+  return properties;
+}
+
+cl_context NewContext(Properties properties, const std::vector<Device*>& devices) {
+  Platform& platform =
+      properties.platform != nullptr ? *properties.platform : devices.front()->platform;
+  std::vector<std::shared_ptr<Device>> members;
+  for (Device* device : devices) {
+    Require(&device->platform == &platform && (device->job == nullptr || !device->job->inherited()),
+            CL_INVALID_DEVICE);
+    if (std::ranges::count(members, device->Share()) == 0) members.push_back(device->Share());
+  }
+  return std::make_shared<Context>(platform.daemon.OpenJob(), std::move(members),
+                                   std::move(properties.list))
+      ->Retain();
+}
+
+cl_context CreateContext(const cl_context_properties* list, cl_uint count,
+                         const cl_device_id* handles, Notify notify, void* data) {
+  Require(handles != nullptr && count != 0 && (notify != nullptr || data == nullptr),
+          CL_INVALID_VALUE);
+  Properties properties = ReadContextProperties(list);
+  std::vector<Device*> devices;
+  for (cl_device_id handle : std::span(handles, count)) devices.push_back(&Device::From(handle));
+  return NewContext(std::move(properties), devices);
+}
+
+cl_context CreateContextFromType(const cl_context_properties* list, cl_device_type type,
+                                 Notify notify, void* data) {
+  Require(notify != nullptr || data == nullptr, CL_INVALID_VALUE);
+  Properties properties = ReadContextProperties(list);
+  CheckDeviceType(type);
+  const auto devices = Platform::FromOrDefault(properties.platform).DevicesOfType(type);
+  Require(!devices.empty(), CL_DEVICE_NOT_FOUND);
+  return NewContext(std::move(properties), devices);
+}
+
+void GetContextInfo(cl_context handle, cl_context_info name, size_t capacity, void* value,
+                    size_t* size) {
+  const Context& context = Context::From(handle);
+  const InfoResult result = {capacity, value, size};
+  switch (name) {
+    case CL_CONTEXT_REFERENCE_COUNT:
+      return result.Value<cl_uint>(context.references());
+    case CL_CONTEXT_NUM_DEVICES:
+      return result.Value<cl_uint>(context.devices.size());
+    case CL_CONTEXT_DEVICES:
+      return result.Array(HandlesOf(context.devices));
+    case CL_CONTEXT_PROPERTIES:
+      return result.Array(context.properties);
+    default:
+      Refuse(CL_INVALID_VALUE);
+  }
+}
+
+void SetContextDestructorCallback(cl_context handle, void(CL_CALLBACK* notify)(cl_context, void*),
+                                  void* data) {
+  Context& context = Context::From(handle);
+  Require(notify != nullptr, CL_INVALID_VALUE);
+  context.destructor_callbacks.emplace_back([=] { notify(handle, data); });
+}
+
+}  // namespace
+
+void AddContextEntries(cl_icd_dispatch& table) {
+  table.clCreateContext = kEntry<CreateContext>;
+  table.clCreateContextFromType = kEntry<CreateContextFromType>;
+  table.clRetainContext = kEntry<RetainObject<Context>>;
+  table.clReleaseContext = kEntry<ReleaseObject<Context>>;
+  table.clGetContextInfo = kEntry<GetContextInfo>;
+  table.clSetContextDestructorCallback = kEntry<SetContextDestructorCallback>;
+}
+
+}  // namespace clutch::client

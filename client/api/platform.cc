@@ -1,0 +1,116 @@
+#include "client/api/checks.h"
+#include "client/capabilities.h"
+
+namespace clutch::client {
+namespace {
+
+template <typename Handle>
+void List(const std::vector<Handle>& all, cl_uint capacity, Handle* handles, cl_uint* count,
+          cl_int if_none) {
+  Require((handles != nullptr || count != nullptr) && (handles == nullptr || capacity != 0),
+          CL_INVALID_VALUE);
+  if (count != nullptr) *count = all.size();
+  Require(!all.empty(), if_none);
+  if (handles != nullptr) std::copy_n(all.begin(), std::min<size_t>(capacity, all.size()), handles);
+}
+
+void GetPlatformIds(cl_uint capacity, cl_platform_id* platforms, cl_uint* count) {
+  List(HandlesOf(Platform::All()), capacity, platforms, count, CL_PLATFORM_NOT_FOUND_KHR);
+}
+
+void GetPlatformInfo(cl_platform_id platform, cl_platform_info name, size_t capacity, void* value,
+                     size_t* size) {
+  InfoResult{capacity, value, size}.From(Platform::FromOrDefault(platform).info, name);
+}
+
+void GetDeviceIds(cl_platform_id handle, cl_device_type type, cl_uint capacity,
+                  cl_device_id* devices, cl_uint* count) {
+  const Platform& platform = Platform::FromOrDefault(handle);
+  CheckDeviceType(type);
+  List(HandlesOf(platform.DevicesOfType(type)), capacity, devices, count, CL_DEVICE_NOT_FOUND);
+}
+
+void GetDeviceInfo(cl_device_id handle, cl_device_info name, size_t capacity, void* value,
+                   size_t* size) {
+  const Device& device = Device::From(handle);
+  const InfoResult result = {capacity, value, size};
+  switch (name) {
+    case CL_DEVICE_PLATFORM:
+      return result.Value<cl_platform_id>(device.platform.handle());
+    case CL_DEVICE_PARENT_DEVICE:
+      return result.Value<cl_device_id>(device.parent ? device.parent->handle() : nullptr);
+    case CL_DEVICE_REFERENCE_COUNT:
+      return result.Value<cl_uint>(device.parent ? device.references() : 1);
+    default:
+      return result.From(device.info, name);
+  }
+}
+
+// Its length depends on its kind.
+std::span<const cl_device_partition_property> PartitionList(
+    const cl_device_partition_property* list) {
+  Require(list != nullptr, CL_INVALID_VALUE);
+  size_t length = list[0] == 0 ? 0 : 2;
+  if (list[0] == CL_DEVICE_PARTITION_BY_COUNTS) {
+    while (list[length - 1] != CL_DEVICE_PARTITION_BY_COUNTS_LIST_END) ++length;
+  }
+  return {list, length};
+}
+
+void CreateSubDevices(cl_device_id handle, const cl_device_partition_property* properties,
+                      cl_uint capacity, cl_device_id* devices, cl_uint* count) {
+  constexpr cl_uint kMaxSubDevices = 1 << 16;
+  const std::shared_ptr<Device> parent = Device::From(handle).Share();
+  Require(devices == nullptr || capacity != 0, CL_INVALID_VALUE);
+  wire::Request request;
+  wire::PartitionDevice& partition = *request.mutable_partition_device();
+  for (const auto property : PartitionList(properties)) partition.add_properties(property);
+  Job& job = parent->platform.daemon.OpenJob();
+  Require(parent->job == nullptr || parent->job == &job, CL_INVALID_DEVICE);
+  partition.set_device(parent->id);
+  partition.set_capacity(devices != nullptr ? std::min(capacity, kMaxSubDevices) : 0);
+  partition.set_first_id(job.NewId(partition.capacity()));
+  const wire::Answer answer = job.Call(request);
+  Require(
+      answer.numbers_size() == 1 && answer.infos().size() <= static_cast<int>(partition.capacity()),
+      CL_OUT_OF_RESOURCES);
+  if (count != nullptr) *count = answer.numbers(0);
+  for (int i = 0; devices != nullptr && i < answer.infos_size(); ++i) {
+    InfoMap info = ServedDeviceInfo(InfoMap(answer.infos(i).values()), parent->shares_memory);
+    // The tenant's quota has cut these.
+    for (const cl_uint name : {CL_DEVICE_GLOBAL_MEM_SIZE, CL_DEVICE_MAX_MEM_ALLOC_SIZE}) {
+      info.Replace(name, std::min(info.Get<cl_ulong>(name), parent->info.Get<cl_ulong>(name)));
+    }
+    devices[i] = std::make_shared<Device>(parent->platform, partition.first_id() + i,
+                                          std::move(info), parent->shares_memory, parent)
+                     ->Retain();
+  }
+}
+
+void RetainDevice(cl_device_id handle) {
+  if (Device& device = Device::From(handle); device.parent) device.Retain();
+}
+
+void ReleaseDevice(cl_device_id handle) {
+  if (Device& device = Device::From(handle); device.parent) device.Release();
+}
+
+// Only a hint, and a worker's compiler ends with its job.
+void UnloadCompiler() {}
+void UnloadPlatformCompiler(cl_platform_id platform) { Platform::From(platform); }
+
+}  // namespace
+
+void AddPlatformEntries(cl_icd_dispatch& table) {
+  table.clGetPlatformIDs = kEntry<GetPlatformIds>;
+  table.clGetPlatformInfo = kEntry<GetPlatformInfo>;
+  table.clGetDeviceIDs = kEntry<GetDeviceIds>;
+  table.clGetDeviceInfo = kEntry<GetDeviceInfo>;
+  table.clCreateSubDevices = kEntry<CreateSubDevices>;
+  table.clRetainDevice = kEntry<RetainDevice>;
+  table.clReleaseDevice = kEntry<ReleaseDevice>;
+  table.clUnloadCompiler = kEntry<UnloadCompiler>;
+  table.clUnloadPlatformCompiler = kEntry<UnloadPlatformCompiler>;
+}
+
+}  // namespace clutch::client

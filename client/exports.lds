@@ -1,0 +1,4 @@
+{
+  global: clGetExtensionFunctionAddress; clGetPlatformInfo; clIcdGetPlatformIDsKHR;
+  local: *;
+};

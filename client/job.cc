@@ -1,0 +1,319 @@
+#include "client/job.h"
+
+#include <poll.h>
+
+#include "client/command.h"
+#include "proto/files.h"
+#include "proto/protocol.h"
+#include "proto/text.h"
+
+namespace clutch::client {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr auto kTick = 50ms;
+constexpr int kTicksUntilIdle = 20;
+
+std::vector<Job*>& AllJobs() {
+  static auto& jobs = *new std::vector<Job*>;
+  return jobs;
+}
+
+}  // namespace
+
+Job::Job(const Connection& connection, OpenedJob opened)
+    : name_(absl::StrCat("job ", opened.id, " on ", connection.address())),
+      shares_memory_(connection.shares_memory()),
+      memory_limited_(connection.catalog().memory_limited()),
+      channel_(std::move(opened.channel)),
+      carrier_(std::move(opened.carrier)),
+      next_id_(kFirstClientId) {}
+
+Job& Job::Start(const Connection& connection, OpenedJob opened) {
+  Job* job = AllJobs().emplace_back(new Job(connection, std::move(opened)));
+  StartThread("clutch-job", [job] { job->RunBackground(); });
+  return *job;
+}
+
+void Job::AbandonAllInChild() {
+  for (Job* job : AllJobs()) {
+    job->state_ = State::kInherited;
+    job->channel_.in().Abandon();
+    job->channel_.out().Abandon();
+    job->carrier_->Abandon();
+  }
+}
+
+void Job::LeaveAllAtExit() {
+  for (Job* job : AllJobs()) {
+    if (job->lost()) continue;
+    job->Pump();  // For what kernels have printed.
+    job->state_ = State::kLost;
+    job->channel_.in().Shutdown();
+    job->channel_.out().Shutdown();
+    job->carrier_->Leave();
+    job->Lose("");
+  }
+}
+
+void Job::RequireAlive() const { Require(!lost(), CL_OUT_OF_RESOURCES); }
+
+void Job::Send(const wire::Request& request, size_t payload_bytes,
+               Channel::PayloadWriter write_payload) {
+  if (lost()) return;
+  const bool had_backlog = channel_.backlog_bytes() != 0;
+  channel_.Send(request, payload_bytes, write_payload);
+  if (!had_backlog && channel_.backlog_bytes() != 0) WakeWaiters();
+  WakeBackgroundIfNeeded();
+}
+
+void Job::SendDescriptor(int fd) {
+  // The socket fills up only if the worker is far behind.
+  while (!lost() && absl::IsUnavailable(channel_.out().SendDescriptor(fd))) Ping();
+}
+
+void Job::Ping() {
+  wire::Request request;
+  request.mutable_ping();
+  TryCall(request);
+}
+
+void Job::SendRelease(uint64_t id) {
+  wire::Request request;
+  request.set_release(id);
+  Send(request);
+}
+
+wire::Answer Job::TryCall(wire::Request& request) {
+  request.set_call(NewCall());
+  Send(request);
+  return Await(request.call());
+}
+
+wire::Answer Job::Await(uint64_t call) {
+  Wait([&] { return lost() || answers_.contains(call); });
+  if (auto answer = answers_.extract(call)) return std::move(answer.mapped());
+  wire::Answer failure;
+  failure.set_error(CL_OUT_OF_RESOURCES);
+  return failure;
+}
+
+wire::Answer Job::Call(wire::Request& request) {
+  wire::Answer answer = TryCall(request);
+  Require(answer.error() == CL_SUCCESS, answer.error());
+  return answer;
+}
+
+bool Job::HasRoomOrWake(size_t payload_bytes, Command& command) {
+  if (lost() || channel_.HasRoom(payload_bytes)) return true;
+  need_room_.push_back(command.Share());
+  WakeWaiters();
+  return false;
+}
+
+bool Job::Pump() {
+  if (lost()) return false;
+  const size_t backlog = channel_.backlog_bytes();
+  channel_.Flush();
+  bool any = channel_.backlog_bytes() != backlog;
+  if (!need_room_.empty() && channel_.HasRoom(kMaxPayloadBytes)) {
+    for (const auto& node : std::exchange(need_room_, {})) graph.Wake(*node);
+    any = true;
+  }
+  // Bounded, so that a long download does not keep the lock from other threads.
+  for (size_t bytes = 0; !lost() && bytes < 2 * kMaxPayloadBytes; any = true) {
+    const absl::StatusOr<bool> received = channel_.Receive(reply_);
+    if (!received.ok()) Lose(Message(received.status()));
+    if (!received.value_or(false)) break;
+    bytes += channel_.payload().size() + 64;
+    Handle(reply_);
+  }
+  if (any) {
+    graph.Run();
+    WakeWaiters();
+  }
+  return any;
+}
+
+void Job::Handle(wire::Reply& reply) {
+  const std::span<const char> payload = channel_.payload();
+  if (reply.has_progress()) {
+    const auto lane = lanes.find(reply.progress().lane());
+    if (lane == lanes.end() || !lane->second->Retire(reply.progress(), payload)) {
+      Lose("its worker reported a command that it was not given");
+    } else if (reply.progress().error() != CL_SUCCESS) {
+      PrintLine("clutch", absl::StrCat(name_, ": ", reply.progress().cause()));
+    }
+  } else if (reply.has_answer()) {
+    const uint64_t call = reply.answer().call();
+    if (call >= next_call_) return Lose("its worker answered a call that was not made");
+    answers_[call] = std::move(*reply.mutable_answer());
+  } else {
+    WriteAll(STDOUT_FILENO, {payload.data(), payload.size()}).IgnoreError();
+  }
+}
+
+void Job::Settle() {
+  if (graph.Run()) WakeWaiters();
+  WakeBackgroundIfNeeded();
+}
+
+void Job::AddAndWait(std::shared_ptr<Node> node, absl::FunctionRef<bool()> done,
+                     const Queue* queue) {
+  ++waiters_;
+  graph.Add(std::move(node));
+  if (graph.Run()) WakeWaiters();
+  --waiters_;
+  Wait(done, queue);
+}
+
+void Job::Wait(absl::FunctionRef<bool()> done, const Queue* queue) {
+  Require(!inherited() || done(), CL_OUT_OF_RESOURCES);
+  ++waiters_;
+  Serve(done, queue, false, -1us);
+  --waiters_;
+  WakeBackgroundIfNeeded();
+}
+
+void Job::Serve(absl::FunctionRef<bool()> done, const Queue* queue, bool background,
+                std::chrono::microseconds timeout) {
+  while (!done()) {
+    const Channel::Snapshot seen = channel_.Observe();
+    const bool pumped = Pump();
+    if (pumped && done()) return;
+    if (DoChore(queue, background || lost()) || pumped) continue;
+    if (done()) return;
+    if (!background) WakeBackgroundIfNeeded();
+    if (listening_ || lost()) {
+      changed_.wait(BigLock());
+    } else {
+      Listen(seen, timeout);
+    }
+    if (background) return;
+  }
+}
+
+void Job::AddChore(Command& command) { chores_.push_back(&command); }
+
+bool Job::DoChore(const Queue* queue, bool any_queue) {
+  const auto chore = std::ranges::find_if(
+      chores_, [&](const Command* command) { return any_queue || command->queue() == queue; });
+  if (chore == chores_.end()) return false;
+  Command& command = **chore;
+  chores_.erase(chore);
+  command.RunChore();
+  graph.Run();
+  WakeWaiters();
+  return true;
+}
+
+void Job::Listen(Channel::Snapshot seen, std::chrono::microseconds timeout) {
+  if (channel_.backlog_bytes() == 0 && need_room_.empty()) seen.consumed.reset();
+  listening_ = true;
+  bool closed = false;
+  {
+    const Unlocked unlocked;
+    if (!spinner_.Spin([&] { return channel_.ChangedSince(seen) || interrupted_; })) {
+      const int waker = listener_waker_.fd();
+      closed = !channel_.Sleep(seen, {&waker, 1}, timeout).ok();
+    }
+  }
+  listening_ = false;
+  if (interrupted_.exchange(false)) listener_waker_.Clear();
+  if (closed && !lost()) Lose("");
+  if (waiters_ != 0 || background_ == Background::kAwake) changed_.notify_all();
+}
+
+void Job::WakeWaiters() {
+  if (inherited() || (waiters_ == 0 && background_ != Background::kAwake)) return;
+  changed_.notify_all();
+  if (listening_ && !interrupted_.exchange(true)) listener_waker_.Wake();
+}
+
+bool Job::NeedsBackground() const {
+  if (!chores_.empty()) return true;
+  return waiters_ == 0 && !lost() &&
+         (attention_ > 0 || !need_room_.empty() || channel_.backlog_bytes() != 0 ||
+          (graph.held() != 0 && graph.held() != graph.unfinished().size()));
+}
+
+void Job::WakeBackgroundIfNeeded() {
+  active_ = true;
+  if (background_ == Background::kAwake || inherited()) return;
+  if (background_ == Background::kParked || NeedsBackground()) {
+    background_ = Background::kAwake;
+    background_waker_.Wake();
+  }
+}
+
+void Job::RunBackground() {
+  const std::lock_guard lock(BigLock());
+  auto next_tick = Spinner::Clock::now() + kTick;
+  int idle_ticks = 0;
+  while (!lost() || !chores_.empty()) {
+    const bool idle = idle_ticks >= kTicksUntilIdle && !active_;
+    if (NeedsBackground()) {
+      Serve([this] { return !NeedsBackground(); }, nullptr, true, idle ? 1s : kTick);
+    } else {
+      Nap(!idle ? kTick : graph.unfinished().empty() ? -1ms : 1s);
+      while (!listening_ && Pump()) {
+      }
+    }
+    if (Spinner::Clock::now() < next_tick) continue;
+    next_tick = Spinner::Clock::now() + kTick;
+    if (active_ || idle_ticks == 0) ReportState();
+    idle_ticks = std::exchange(active_, false) ? 0 : idle_ticks + 1;
+    if (idle_ticks == kTicksUntilIdle) {
+      for (Trimmable* pool : trimmables) pool->Trim();
+      active_ = false;
+    }
+  }
+}
+
+void Job::Nap(std::chrono::milliseconds time) {
+  background_ = time == kTick ? Background::kNapping : Background::kParked;
+  pollfd watched[] = {{channel_.in().socket(), POLLRDHUP}, {background_waker_.fd(), POLLIN}};
+  {
+    const Unlocked unlocked;
+    poll(watched, std::size(watched), static_cast<int>(time.count()));
+  }
+  background_ = Background::kAwake;
+  background_waker_.Clear();
+  if (watched[0].revents != 0 && !lost()) Lose("");
+}
+
+void Job::ReportState() {
+  wire::Request request;
+  wire::ClientState& state = *request.mutable_client_state();
+  state.set_bytes_written_in_place(bytes_written_in_place);
+  state.set_bytes_read_in_place(bytes_read_in_place);
+  if (graph.held() != 0) Command::DescribeHeld(graph, state);
+  if (std::string bytes = state.SerializeAsString(); bytes != reported_state_) {
+    reported_state_ = std::move(bytes);
+    Send(request);
+  }
+}
+
+void Job::Lose(std::string cause) {
+  // What the worker said before it went still counts.
+  while (cause.empty() && Pump()) {
+  }
+  if (!lost()) {
+    state_ = State::kLost;
+    if (cause.empty()) cause = carrier_->EndCause();
+    PrintLine("clutch", absl::StrCat(name_, " ended: ", cause));
+    channel_.in().Shutdown();
+    channel_.out().Shutdown();
+  }
+  need_room_.clear();
+  for (const auto& [id, lane] : lanes) lane->FailAll(CL_OUT_OF_RESOURCES);
+  for (const auto& node : graph.unfinished()) {
+    node->Fail(CL_OUT_OF_RESOURCES);
+    graph.Wake(*node);
+  }
+  graph.Run();
+  WakeWaiters();
+}
+
+}  // namespace clutch::client

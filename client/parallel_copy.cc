@@ -1,0 +1,88 @@
+#include "client/parallel_copy.h"
+
+#include <atomic>
+#include <cstring>
+
+#include "client/process.h"
+#include "proto/spinner.h"
+
+namespace clutch::client {
+namespace {
+
+constexpr size_t kMinParallelBytes = size_t{512} << 10;
+constexpr size_t kMinBlockBytes = size_t{128} << 10;
+constexpr int kMaxThreads = 8;
+
+// Does one copy at a time. The caller takes blocks too, so a helper that wakes late costs nothing.
+class CopyPool {
+ public:
+  CopyPool() {
+    cpu_set_t usable;
+    if (sched_getaffinity(0, sizeof usable, &usable) == 0) {
+      threads_ = std::min(CPU_COUNT(&usable), kMaxThreads);
+    }
+    for (int i = 1; i < threads_; ++i) StartThread("clutch-copy", [this] { Help(); });
+  }
+
+  bool usable() const { return threads_ > 1 && fork_count_ == ForkCount(); }
+
+  bool TryCopy(char* to, const char* from, size_t bytes) {
+    if (!usable() || taken_.exchange(true)) return false;
+    to_ = to;
+    from_ = from;
+    bytes_ = bytes;
+    block_ = std::max(kMinBlockBytes, bytes / (8 * static_cast<size_t>(threads_))) & ~size_t{63};
+    const int blocks = static_cast<int>((bytes + block_ - 1) / block_);
+    unfinished_ = blocks;
+    untaken_ = blocks;
+    untaken_.notify_all();
+    TakeBlocks();
+    if (!caller_spinner_.Spin([this] { return unfinished_ == 0; })) {
+      while (const int left = unfinished_) unfinished_.wait(left);
+    }
+    taken_ = false;
+    return true;
+  }
+
+ private:
+  void TakeBlocks() {
+    for (int left = untaken_; left != 0;) {
+      if (!untaken_.compare_exchange_weak(left, left - 1)) continue;
+      const size_t offset = (left - 1) * block_;
+      std::memcpy(to_ + offset, from_ + offset, std::min(block_, bytes_ - offset));
+      if (--unfinished_ == 0) unfinished_.notify_one();
+      left = untaken_;
+    }
+  }
+
+  void Help() {
+    Spinner spinner;
+    while (true) {
+      if (!spinner.Spin([this] { return untaken_ != 0; })) untaken_.wait(0);
+      TakeBlocks();
+    }
+  }
+
+  const uint64_t fork_count_ = ForkCount();
+  int threads_ = 1;
+  std::atomic<bool> taken_ = false;
+  Spinner caller_spinner_;
+  char* to_ = nullptr;
+  const char* from_ = nullptr;
+  size_t bytes_ = 0;
+  size_t block_ = 0;
+  std::atomic<int> untaken_ = 0;
+  std::atomic<int> unfinished_ = 0;
+};
+
+}  // namespace
+
+void ParallelCopy(char* to, const char* from, size_t bytes) {
+  if (bytes >= kMinParallelBytes && (to + bytes <= from || from + bytes <= to)) {
+    static CopyPool& pool = *new CopyPool;
+    if (pool.TryCopy(to, from, bytes)) return;
+  }
+  std::memmove(to, from, bytes);
+}
+
+}  // namespace clutch::client

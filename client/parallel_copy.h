@@ -1,0 +1,10 @@
+#pragma once
+
+#include <cstddef>
+
+namespace clutch::client {
+
+// memmove that takes several cores for a large block: one core cannot fill the memory bus.
+void ParallelCopy(char* to, const char* from, size_t bytes);
+
+}  // namespace clutch::client

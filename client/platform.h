@@ -1,0 +1,65 @@
+// Platforms and devices. Each pair of daemon and driver is one platform.
+#pragma once
+
+#include <array>
+#include <span>
+#include <vector>
+
+#include "client/object.h"
+
+namespace clutch::client {
+
+class Connection;
+class Device;
+class Job;
+
+// A daemon, and this process's job on it.
+struct Daemon {
+  std::unique_ptr<Connection> connection;
+  Job* job = nullptr;
+
+  // Starts the job on first use.
+  Job& OpenJob();
+};
+
+class Platform : public Object<Platform, _cl_platform_id, CL_INVALID_PLATFORM> {
+ public:
+  // Contacts the daemons on first use.
+  static const std::vector<std::shared_ptr<Platform>>& All();
+  // Null stands for the first.
+  static Platform& FromOrDefault(cl_platform_id handle);
+
+  Platform(Daemon& daemon, InfoMap info) : daemon(daemon), info(std::move(info)) {}
+
+  std::vector<Device*> DevicesOfType(cl_device_type type) const;
+
+  Daemon& daemon;
+  const InfoMap info;
+  std::vector<std::shared_ptr<Device>> devices;
+};
+
+class Device : public Object<Device, _cl_device_id, CL_INVALID_DEVICE> {
+ public:
+  Device(Platform& platform, uint64_t id, InfoMap served, bool shares_memory,
+         std::shared_ptr<Device> parent = nullptr);
+  ~Device();
+
+  Platform& platform;
+  const uint64_t id;
+  const InfoMap info;
+  // It works in place on pages that this process has too.
+  const bool shares_memory;
+  const std::shared_ptr<Device> parent;
+  // Set for a sub-device, which exists in that job alone.
+  Job* const job;
+
+  // What every launch is checked against.
+  const size_t max_work_group_size;
+  const std::array<size_t, 3> max_work_item_sizes;
+  const cl_ulong local_memory_bytes;
+  const cl_uint address_bits;
+  // 120 for OpenCL 1.2.
+  const int version;
+};
+
+}  // namespace clutch::client

@@ -1,0 +1,82 @@
+// Moves a box between a memory object and the application's memory: reads, writes, maps, unmaps.
+//
+// It takes the cheapest route that the memory allows:
+//   nothing   a map of the device's own bytes, or one with nothing to move;
+//   in place  one copy here, where this process has the device's bytes;
+//   direct    DMA from or to the application's pointer, where that lies in a pinned region;
+//   staged    chunk by chunk through a bounded pool, shared with the worker or streamed to it.
+#pragma once
+
+#include "client/command.h"
+#include "client/memory.h"
+
+namespace clutch::client {
+
+enum class Direction { kUpload, kDownload };
+
+struct HostBox {
+  char* data = nullptr;
+  Pitches pitches;
+};
+
+class Transfer : public Command {
+ public:
+  Transfer(cl_command_type type, Direction direction, Memory& memory, const Corner& device,
+           const Sizes& extent, const HostBox& host);
+
+  // Between the object and the place where it is mapped.
+  static std::shared_ptr<Transfer> ForMap(cl_command_type type, Direction direction, Memory& memory,
+                                          const Memory::Map& map, bool moves_bytes);
+  // Each also keeps the memory's list of maps. `pointer` receives the address.
+  static void EnqueueMap(cl_command_type type, Queue& queue, Memory& memory, cl_map_flags flags,
+                         const Sizes& origin, const Sizes& extent, const WaitList& waits,
+                         bool blocking, cl_event* event, void** pointer);
+  static void EnqueueUnmap(cl_command_type type, Queue& queue, Memory& memory, void* pointer,
+                           const WaitList& waits, cl_event* event);
+
+  bool has_captured_source() const override {
+    return uploads() && route_ == Route::kStaged && handed_over();
+  }
+
+ private:
+  enum class Route { kUndecided, kNothing, kInPlace, kDirect, kStaged };
+
+  void Proceed() override;
+  void DoChore() override;
+  bool OnPieceEnded(Piece piece, std::span<const char> payload) override;
+  void Conclude() override;
+  std::string Name() const override { return uploads() ? "a write" : "a read"; }
+
+  bool uploads() const { return direction_ == Direction::kUpload; }
+  bool small() const { return bytes_ <= Context::kSmallTransferBytes; }
+  Pool& staging() const { return small() ? context().small_staging : context().bulk_staging; }
+  Sizes InBytes(Sizes sizes) const;
+  bool HostBytesMayChange() const;
+  void Begin();
+  void ProceedInPlace();
+  void CopyInPlace() const;
+  void ProceedStaged();
+  void SendChunk(Block block, const Chunk& chunk);
+  void CopyChunk(const Chunk& chunk, char* packed) const;
+
+  const Direction direction_;
+  std::shared_ptr<Memory> memory_;
+  const Corner device_;
+  const Sizes extent_;
+  const HostBox host_;
+  const size_t bytes_;
+  // What the application sees of the box. It differs from `host_` for a map of adopted pages.
+  std::span<char> visible_;
+  const Adoption* adoption_ = nullptr;
+  bool spare_equal_ = false;
+
+  Route route_ = Route::kUndecided;
+  bool moves_bytes_ = true;
+  bool copied_ = false;
+  size_t elements_sent_ = 0;
+  // The next chunk to fill and send, and chunks that have arrived in shared staging.
+  std::optional<Piece> outgoing_;
+  std::vector<Piece> arrived_;
+};
+
+}  // namespace clutch::client
