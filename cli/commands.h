@@ -1,0 +1,35 @@
+// The subcommands. `json` asks for output for programs.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "absl/status/status.h"
+
+namespace clutch::cli {
+
+// In run.cc. Run() returns only on failure, with the exit status.
+int Run(const std::vector<std::string>& command);
+// Sets CLUTCH_SERVERS to the system's daemon if it is unset, or else to a private daemon that ends
+// with this process. Call it before anything has started a thread.
+absl::Status EnsureDaemon();
+// Makes Clutch's platforms the only ones that a loader finds.
+absl::Status SelectIcd();
+
+// In listing.cc.
+absl::Status Devices(bool json);
+absl::Status Ps(bool all, bool json);
+absl::Status Inspect(uint64_t id, bool json);
+
+// In actions.cc.
+absl::Status Kill(const std::vector<uint64_t>& ids, bool json);
+absl::Status Trace(uint64_t id, const std::string& duration, std::string file, bool json);
+absl::Status Grant(const std::string& name, const std::string& file, const std::string& lifetime,
+                   bool administrator, bool json);
+absl::Status Revoke(const std::string& name, bool json);
+
+absl::Status Top(bool json);
+absl::Status Bench(const std::string& max_size, bool json);
+absl::Status Doctor(bool json);
+
+}  // namespace clutch::cli

@@ -1,0 +1,173 @@
+#include <CLI/CLI.hpp>
+#include <clocale>
+
+#include "cli/commands.h"
+#include "proto/protocol.h"
+#include "proto/servers.h"
+#include "proto/text.h"
+
+namespace clutch::cli {
+namespace {
+
+constexpr int kUsageError = 2;
+
+int ExitStatus(const absl::Status& status) {
+  switch (status.code()) {
+    case absl::StatusCode::kOk:
+      return 0;
+    case absl::StatusCode::kInvalidArgument:
+      return kUsageError;
+    case absl::StatusCode::kUnavailable:
+    case absl::StatusCode::kDeadlineExceeded:
+      return 3;
+    case absl::StatusCode::kNotFound:
+      return 4;
+    case absl::StatusCode::kPermissionDenied:
+    case absl::StatusCode::kUnauthenticated:
+      return 5;
+    default:
+      return 1;
+  }
+}
+
+// The shells' completion scripts ask for this, so that they need no list of their own.
+void PrintCompletions(CLI::App& app, const std::string& command) {
+  const auto visible = [](const auto* item) { return !item->get_group().empty(); };
+  const auto named =
+      app.get_subcommands([&](const CLI::App* sub) { return sub->get_name() == command; });
+  if (named.empty()) {
+    for (const CLI::App* sub : app.get_subcommands(visible)) std::cout << sub->get_name() << "\n";
+  }
+  for (const CLI::Option* option : (named.empty() ? app : *named.front()).get_options(visible)) {
+    for (const std::string& name : option->get_lnames()) std::cout << "--" << name << "\n";
+  }
+}
+
+int Main(int argc, char** argv) {
+  CLI::App app("Runs OpenCL programs through the Clutch daemon, and inspects its devices and jobs.",
+               "clutch");
+  app.set_version_flag("--version", absl::StrCat("clutch ", kVersion));
+  app.require_subcommand(1);
+  app.footer(
+      "CLUTCH_SERVERS lists daemons as unix:PATH or HOST:PORT; CLUTCH_CREDENTIALS lists files from "
+      "`clutch grant`.\n"
+      "Exit status: 0 done, 1 failed, 2 bad usage, 3 no daemon, 4 no such job or name, 5 not "
+      "allowed.");
+  bool json = false;
+  bool all = false;
+  bool administrator = false;
+  uint64_t id = 0;
+  std::vector<uint64_t> ids;
+  std::string server, name, file, duration = "5s", lifetime = "365d", max_size = "64MiB";
+  std::vector<std::string> program;
+  std::map<const CLI::App*, std::function<absl::Status()>> actions;
+
+  const auto add_shared_options = [&](CLI::App* to) {
+    to->add_flag("--json", json, "Print JSON");
+    to->add_option("--server", server, "Use this daemon instead of CLUTCH_SERVERS")
+        ->type_name("ADDRESS");
+  };
+  add_shared_options(&app);
+  const auto command = [&](const char* word, const char* summary, const char* examples,
+                           std::function<absl::Status()> action) {
+    CLI::App* sub =
+        app.add_subcommand(word, summary)->footer(std::string("Examples:\n  ") + examples);
+    add_shared_options(sub);
+    actions[sub] = std::move(action);
+    return sub;
+  };
+  const auto job_id = [&](CLI::App* sub) {
+    sub->add_option("ID", id, "A job, from `clutch ps`")->required();
+    return sub;
+  };
+
+  CLI::App* run =
+      app.add_subcommand("run", "Run a program with Clutch as its only OpenCL platforms");
+  run->positionals_at_end()->footer(
+      "With no daemon, a private one runs for as long as the program.\n\nExamples:\n  clutch run "
+      "-- clinfo -l");
+  run->add_option("--server", server, "Use this daemon instead of CLUTCH_SERVERS")
+      ->type_name("ADDRESS");
+  run->add_option("COMMAND", program, "The program and its arguments")->required();
+  command("devices", "List devices, with their load and sensors", "clutch devices --json",
+          [&] { return Devices(json); });
+  command("ps", "List jobs", "clutch ps --all", [&] {
+    return Ps(all, json);
+  })->add_flag("-a,--all", all, "Also the latest 1000 that have ended, and why");
+  job_id(command("inspect", "Show a job's queues, kernels and buffers, and what it waits for",
+                 "clutch inspect 7", [&] { return Inspect(id, json); }));
+  command("kill", "End jobs; their programs get errors", "clutch kill 7 9",
+          [&] { return Kill(ids, json); })
+      ->add_option("ID", ids, "Jobs, from `clutch ps`")
+      ->required();
+  command("top", "Watch devices and jobs", "clutch top\n  clutch top --json    (one sample)",
+          [&] { return Top(json); });
+  CLI::App* trace = job_id(command("trace", "Record a running job's timeline for Perfetto",
+                                   "clutch trace 7 --duration 10s --out job.json",
+                                   [&] { return Trace(id, duration, file, json); }));
+  trace->add_option("-o,--out", file, "Default: clutch-ID.json")->type_name("FILE");
+  trace->add_option("-d,--duration", duration, "How long to record")
+      ->type_name("TIME")
+      ->capture_default_str();
+  command("bench", "Measure transfers and launches", "clutch bench --max-size 1GiB",
+          [&] { return Bench(max_size, json); })
+      ->add_option("--max-size", max_size, "The largest transfer")
+      ->type_name("SIZE")
+      ->capture_default_str();
+  command("doctor",
+          "Check the installation, run a kernel on each device, and say how to fix what fails",
+          "clutch doctor", [&] { return Doctor(json); });
+  CLI::App* grant = command("grant", "Make a credential for another machine",
+                            "clutch grant laptop --out laptop.pem",
+                            [&] { return Grant(name, file, lifetime, administrator, json); });
+  grant->add_option("NAME", name, "The tenant that its jobs run for")->required();
+  grant->add_option("-o,--out", file, "Where to write it")->type_name("FILE")->required();
+  grant->add_option("--valid-for", lifetime, "Its lifetime")
+      ->type_name("TIME")
+      ->capture_default_str();
+  grant->add_flag("--admin", administrator, "Let it see and kill all jobs, and grant and revoke");
+  command("revoke", "Withdraw a name's credentials and end its remote jobs", "clutch revoke laptop",
+          [&] { return Revoke(name, json); })
+      ->add_option("NAME", name, "As given to `clutch grant`")
+      ->required();
+  CLI::App* complete = app.add_subcommand("complete")->group("");
+  complete->add_option("COMMAND", name);
+
+  // The flag parser would split and reinterpret some of a program's arguments, so it sees only the
+  // program's name.
+  int parsed = argc;
+  if (argc > 2 && argv[1] == std::string_view("run")) {
+    int first = 2;
+    while (first < argc && argv[first][0] == '-' && argv[first - 1] != std::string_view("--")) {
+      first += argv[first] == std::string_view("--server") ? 2 : 1;
+    }
+    parsed = std::min(first + 1, argc);
+  }
+  try {
+    app.parse(parsed, argv);
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? 0 : kUsageError;
+  }
+  if (!server.empty()) setenv("CLUTCH_SERVERS", server.c_str(), 1);
+  if (run->parsed()) return Run({argv + parsed - program.size(), argv + argc});
+  if (complete->parsed()) {
+    PrintCompletions(app, name);
+    return 0;
+  }
+
+  std::setlocale(LC_CTYPE, "");
+  SilenceGrpc();
+  const absl::Status status = actions.at(app.get_subcommands().front())();
+  if (!status.ok()) PrintLine("clutch", Message(status));
+  return std::fflush(stdout) == 0 ? ExitStatus(status) : 1;
+}
+
+}  // namespace
+}  // namespace clutch::cli
+
+int main(int argc, char** argv) try {
+  return clutch::cli::Main(argc, argv);
+} catch (const std::exception& error) {
+  clutch::PrintLine("clutch", error.what());
+  return 1;
+}
