@@ -147,12 +147,14 @@ const std::vector<std::string>& Program::Binaries() {
   if (binaries_) return *binaries_;
   wire::Request request;
   request.set_get_binaries(id);
-  wire::Answer answer = job.Call(request);
+  const wire::Answer answer = job.Call(request);
   binaries_.emplace(devices.size());
   for (int i = 0; i < std::min(answer.numbers_size(), answer.blobs_size()); ++i) {
-    const auto device = std::ranges::find(devices, answer.numbers(i), &Device::id);
-    if (device != devices.end())
-      (*binaries_)[device - devices.begin()] = std::move(*answer.mutable_blobs(i));
+    for (size_t at = 0; at < devices.size(); ++at) {
+      // A driver may build for the parent of sub-devices, which is not in the context.
+      const bool for_parent = answer.numbers(i) == 0 && devices[at]->parent;
+      if (for_parent || devices[at]->id == answer.numbers(i)) (*binaries_)[at] = answer.blobs(i);
+    }
   }
   return *binaries_;
 }

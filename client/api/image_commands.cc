@@ -59,19 +59,24 @@ void EnqueueCopyImage(cl_command_queue queue, cl_mem source, cl_mem target,
 struct LinearCopy {
   LinearCopy(const Enqueuing& call, cl_mem image_handle, const size_t* origin, const size_t* region,
              cl_mem buffer_handle, size_t offset)
-      : image(call.Image(image_handle)),
+      : image(&call.Image(image_handle)),
         buffer(call.Buffer(buffer_handle)),
         extent(ReadSizes(region)),
-        in_image{ReadOrigin(image, origin, extent)},
+        in_image{ReadOrigin(*image, origin, extent)},
         in_buffer{{offset, 0, 0}} {
-    Require(image.parent.get() != &buffer, CL_INVALID_MEM_OBJECT);
-    CheckRange(buffer, offset, Volume(extent) * image.pixel_bytes());
+    Require(image->parent.get() != &buffer, CL_INVALID_MEM_OBJECT);
+    CheckRange(buffer, offset, Volume(extent) * image->pixel_bytes());
+    if (image->type != CL_MEM_OBJECT_IMAGE1D_BUFFER) return;
+    // Such an image is its buffer's bytes, and PoCL 3.1 crashes when asked to copy it as an image.
+    extent[0] *= image->pixel_bytes();
+    in_image.origin[0] *= image->pixel_bytes();
+    image = image->parent.get();
   }
 
-  Memory& image;
+  Memory* image;
   Memory& buffer;
-  const Sizes extent;
-  const Corner in_image;
+  Sizes extent;
+  Corner in_image;
   const Corner in_buffer;
 };
 
@@ -80,7 +85,7 @@ void EnqueueCopyImageToBuffer(cl_command_queue queue, cl_mem image, cl_mem buffe
                               cl_uint wait_count, const cl_event* waits, cl_event* event) {
   const Enqueuing call(queue, wait_count, waits, event);
   const LinearCopy copy(call, image, origin, region, buffer, offset);
-  call.AddCopy(CL_COMMAND_COPY_IMAGE_TO_BUFFER, copy.image, copy.in_image, copy.buffer,
+  call.AddCopy(CL_COMMAND_COPY_IMAGE_TO_BUFFER, *copy.image, copy.in_image, copy.buffer,
                copy.in_buffer, copy.extent);
 }
 
@@ -89,7 +94,7 @@ void EnqueueCopyBufferToImage(cl_command_queue queue, cl_mem buffer, cl_mem imag
                               const cl_event* waits, cl_event* event) {
   const Enqueuing call(queue, wait_count, waits, event);
   const LinearCopy copy(call, image, origin, region, buffer, offset);
-  call.AddCopy(CL_COMMAND_COPY_BUFFER_TO_IMAGE, copy.buffer, copy.in_buffer, copy.image,
+  call.AddCopy(CL_COMMAND_COPY_BUFFER_TO_IMAGE, copy.buffer, copy.in_buffer, *copy.image,
                copy.in_image, copy.extent);
 }
 

@@ -1,0 +1,68 @@
+#include <fcntl.h>
+#include <gtest/gtest.h>
+#include <sys/stat.h>
+
+#include <fstream>
+
+#include "daemon/build_cache.h"
+#include "daemon/fair_share.h"
+#include "proto/files.h"
+
+namespace clutch::daemon {
+namespace {
+
+namespace fs = std::filesystem;
+
+// The first tenant's time over the second's, on a device that unpaused tenants share by their
+// `pull`.
+double Simulate(double weight, double pull, int second_busy_one_tick_in, int& pauses) {
+  FairShare share;
+  std::map<std::string, FairShare::Verdict> verdicts;
+  double got[2] = {};
+  for (int tick = 0; tick < 5000; ++tick) {
+    const bool busy = tick % second_busy_one_tick_in == 0;
+    const double first = verdicts["a"].paused ? 0 : pull;
+    const double second = verdicts["b"].paused || !busy ? 0 : 1;
+    got[0] += first / (first + second);
+    got[1] += second / (first + second);
+    verdicts = share.Tick({{"a", {weight, true, first}}, {"b", {1, busy, second}}}, 0.01);
+    pauses += verdicts["a"].paused + verdicts["b"].paused;
+  }
+  return got[0] / got[1];
+}
+
+TEST(FairShare, FollowsTheWeightsAndNotTheNumberOfJobs) {
+  int pauses = 0;
+  EXPECT_NEAR(Simulate(3, 1, 1, pauses), 3, 0.1);
+  EXPECT_NEAR(Simulate(1, 8, 1, pauses), 1, 0.05);
+}
+
+TEST(FairShare, PausesNobodyForALightUser) {
+  int pauses = 0;
+  Simulate(0.1, 1, 4, pauses);
+  EXPECT_EQ(pauses, 0);
+}
+
+TEST(BuildCache, LosesItsOldestFilesAndFollowsNoLink) {
+  const TemporaryFolder folder = *TemporaryFolder::Create();
+  const fs::path cache = folder.path() / "cache";
+  fs::path deep = cache;
+  for (int i = 0; i < 80; ++i) deep /= "d";
+  fs::create_directories(deep);
+  fs::create_directory_symlink(folder.path(), cache / "link");
+  const auto write = [](const fs::path& path, size_t bytes, std::time_t when) {
+    std::ofstream(path) << std::string(bytes, 'x');
+    const timespec times[] = {{when}, {when}};
+    utimensat(AT_FDCWD, path.c_str(), times, 0);
+  };
+  write(folder.path() / "outside", 1, 1);
+  write(deep / "old", 4 << 20, 2);
+  write(cache / "new", 1 << 20, 3);
+  TrimCache(cache, 4 << 20);
+  EXPECT_TRUE(fs::exists(cache / "new") && fs::exists(folder.path() / "outside"));
+  for (const auto& entry : fs::recursive_directory_iterator(cache))
+    EXPECT_NE(entry.path().filename(), "old");
+}
+
+}  // namespace
+}  // namespace clutch::daemon

@@ -1,0 +1,41 @@
+// The end-to-end suite is an ordinary OpenCL program. tests/support/with-daemon runs it over each
+// carrier.
+#pragma once
+
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include "tests/support/opencl.h"
+#include "tests/support/wait.h"
+
+namespace clutch::test {
+
+class OpenCl : public testing::Test, protected Gpu {
+ protected:
+  OpenCl() : Gpu(Shared()) {}
+  void TearDown() override { queue.finish(); }
+
+  bool IsCpu() const { return device.getInfo<CL_DEVICE_TYPE>() & CL_DEVICE_TYPE_CPU; }
+  static bool UsesRings() {
+    const char* servers = getenv("CLUTCH_SERVERS");
+    return servers != nullptr && std::string(servers).starts_with("unix:") &&
+           getenv("CLUTCH_TRANSPORT") == nullptr;
+  }
+  template <typename Value>
+  Value DeviceValue(cl_device_info name) const {
+    Value value = {};
+    clGetDeviceInfo(device(), name, sizeof value, &value, nullptr);
+    return value;
+  }
+
+ private:
+  static const Gpu& Shared() {
+    // Destroyed at exit, like an application's globals.
+    static const Gpu gpu;
+    return gpu;
+  }
+};
+
+#define EXPECT_CL_ERROR(code, ...) EXPECT_EQ(ErrorOf([&] { __VA_ARGS__; }), code)
+
+}  // namespace clutch::test

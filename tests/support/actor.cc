@@ -1,0 +1,256 @@
+// An OpenCL program that plays one part in a test, and says what happens to it.
+// It exits with 0 if all went well, 1 after an OpenCL error, and 2 after a wrong result.
+#include <poll.h>
+#include <sys/wait.h>
+
+#include <algorithm>
+#include <atomic>
+#include <csignal>
+#include <functional>
+#include <future>
+#include <iostream>
+#include <map>
+
+#include "tests/support/opencl.h"
+#include "tests/support/wait.h"
+
+namespace clutch::test {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+using Arguments = std::vector<std::string>;
+
+template <typename... Parts>
+void Say(const Parts&... parts) {
+  ((std::cout << parts << ' '), ...) << std::endl;
+}
+
+bool InputClosed(int wait_ms = 0) {
+  pollfd input = {STDIN_FILENO, POLLIN};
+  return poll(&input, 1, wait_ms) > 0;
+}
+
+double MillisecondsOf(const std::function<void()>& work) {
+  const auto start = Clock::now();
+  work();
+  return std::chrono::duration<double, std::milli>(Clock::now() - start).count();
+}
+
+void Expect(bool holds) {
+  if (holds) return;
+  Say("wrong result");
+  std::_Exit(2);
+}
+
+// Any command that is lost or run twice changes the result.
+struct Solver {
+  Solver(const Gpu& gpu, size_t count)
+      : gpu(gpu), words(Iota(count)), buffer(gpu.context, 0, count * 4) {}
+
+  void Step() {
+    gpu.queue.enqueueWriteBuffer(buffer, CL_TRUE, 0, words.size() * 4, words.data());
+    gpu.Launch("add", buffer, 1);
+    gpu.queue.enqueueReadBuffer(buffer, CL_TRUE, 0, words.size() * 4, words.data());
+    Expect(words == Iota(words.size(), ++steps));
+  }
+
+  const Gpu& gpu;
+  Words words;
+  cl::Buffer buffer;
+  cl_uint steps = 0;
+};
+
+// STEPS WORDS
+void Solve(const Arguments& arguments) {
+  const Gpu gpu;
+  Solver solver(gpu, std::stoul(arguments.at(1)));
+  while (solver.steps < std::stoul(arguments.at(0))) solver.Step();
+  Say("solved");
+}
+
+// Solves until its input closes, and gives the longest step.
+void Busy(const Arguments&) {
+  const Gpu gpu;
+  Solver solver(gpu, 1024);
+  solver.Step();
+  Say("busy");
+  double longest = 0;
+  while (!InputClosed()) longest = std::max(longest, MillisecondsOf([&] { solver.Step(); }));
+  solver.Step();
+  Say("longest", longest);
+}
+
+// KERNEL: one that never ends well. Says what each way of learning of its end gives.
+void Doomed(const Arguments& arguments) {
+  static std::atomic<cl_int> told = CL_QUEUED;
+  const Gpu gpu;
+  const cl::Buffer buffer = gpu.Upload({0});
+  cl::UserEvent gate(gpu.context);
+  cl::Event event = gpu.Launch(arguments.at(0).c_str(), buffer, 1, nullptr, {gate});
+  event.setCallback(CL_COMPLETE, [](cl_event, cl_int status, void*) { told = status; });
+  gate.setStatus(CL_COMPLETE);
+  Say("launched");
+  const bool read_failed = ErrorOf([&] { gpu.Download(buffer); }) != CL_SUCCESS;
+  Expect(read_failed && StatusOf(event) < 0 && Eventually([] { return told < 0; }) &&
+         clFinish(gpu.queue()) != CL_SUCCESS);
+  Say("all failed");
+}
+
+// Holds commands behind a user event, after a failed build, until its input closes.
+void Stuck(const Arguments&) {
+  const Gpu gpu;
+  ErrorOf([&] { gpu.Build("kernel void k() { a_typo; }"); });
+  const cl::Buffer buffer = gpu.Upload(Words(1 << 18), CL_MEM_ALLOC_HOST_PTR);
+  for (int i = 0; i < 3; ++i) gpu.Launch("add", buffer, 1);
+  gpu.Download(buffer);
+  cl::UserEvent gate(gpu.context);
+  gpu.Launch("churn", buffer, 0, nullptr, {gate});
+  Say("stuck");
+  InputClosed(-1);
+}
+
+// MIB: holds that much until its input closes.
+void Hold(const Arguments& arguments) {
+  const Gpu gpu;
+  Say("device", gpu.device.getInfo<CL_DEVICE_GLOBAL_MEM_SIZE>() >> 20, "MiB");
+  const cl::Buffer buffer(gpu.context, 0, std::stoul(arguments.at(0)) << 20);
+  Say("holding");
+  InputClosed(-1);
+  gpu.queue.finish();
+}
+
+// SOURCE
+void Build(const Arguments& arguments) {
+  const Gpu gpu;
+  const cl::Program program(gpu.context, arguments.at(0));
+  const cl_int error = ErrorOf([&] { program.build(); });
+  Say("build", error, program.getBuildInfo<CL_PROGRAM_BUILD_LOG>(gpu.device));
+  if (program.getBuildInfo<CL_PROGRAM_BUILD_STATUS>(gpu.device) != CL_BUILD_SUCCESS) return;
+  Say("binary", program.getInfo<CL_PROGRAM_BINARIES>().at(0).size(), "for",
+      gpu.device.getInfo<CL_DEVICE_NAME>());
+  cl::Kernel kernel(gpu.program, "add");
+  Say("arguments", ErrorOf([&] { kernel.setArg(0, gpu.Upload({1})); }),
+      ErrorOf([&] { kernel.setArg(1, 1U); }), ErrorOf([&] { kernel.setArg(1, cl_ulong{1}); }));
+}
+
+// Keeps the device full until its input closes. SIGUSR1 starts the count of kernels.
+void Saturate(const Arguments&) {
+  static std::atomic<int> count = 0;
+  std::signal(SIGUSR1, [](int) { count = 0; });
+  const Gpu gpu;
+  const cl::Buffer buffer =
+      gpu.Upload(Words(gpu.device.getInfo<CL_DEVICE_MAX_COMPUTE_UNITS>() * 4096));
+  const cl_uint rounds = gpu.device.getInfo<CL_DEVICE_TYPE>() & CL_DEVICE_TYPE_CPU ? 300 : 100'000;
+  cl::Event previous = gpu.Launch("churn", buffer, rounds);
+  previous.wait();
+  Say("saturating");
+  for (; !InputClosed(); ++count)
+    std::exchange(previous, gpu.Launch("churn", buffer, rounds)).wait();
+  Say("kernels", count);
+}
+
+// Gives the time of patterns that should each take one round trip.
+void Trips(const Arguments&) {
+  const Gpu gpu;
+  Solver solver(gpu, 1024);
+  cl::Kernel kernel(gpu.program, "add");
+  kernel.setArg(0, solver.buffer);
+  kernel.setArg(1, 0U);
+  const auto best = [](const std::function<void()>& work) {
+    return std::min({MillisecondsOf(work), MillisecondsOf(work), MillisecondsOf(work)});
+  };
+  solver.Step();
+  Say("step", best([&] { solver.Step(); }));
+  Say("thousand", best([&] {
+        for (int i = 0; i < 1000; ++i)
+          gpu.queue.enqueueNDRangeKernel(kernel, cl::NullRange, 64, 64);
+        gpu.queue.finish();
+      }));
+}
+
+// FLAGS: maps and unmaps 16 MiB.
+void Map(const Arguments& arguments) {
+  const Gpu gpu;
+  const cl::Buffer buffer(gpu.context, 0, 16 << 20);
+  gpu.queue.enqueueUnmapMemObject(
+      buffer,
+      gpu.queue.enqueueMapBuffer(buffer, CL_TRUE, std::stoul(arguments.at(0)), 0, 16 << 20));
+  gpu.queue.finish();
+}
+
+// MIB: writes and reads that much while another thread makes small calls.
+void Bulk(const Arguments& arguments) {
+  const Gpu gpu;
+  Gpu second = gpu;
+  second.queue = cl::CommandQueue(gpu.context, gpu.device);
+  Solver solver(second, 64);
+  solver.Step();
+  Words words = Iota(std::stoul(arguments.at(0)) << 18);
+  const cl::Buffer buffer(gpu.context, 0, words.size() * 4);
+  const int64_t before = ResidentKib(getpid());
+  auto moved = std::async(std::launch::async, [&] {
+    gpu.queue.enqueueWriteBuffer(buffer, CL_TRUE, 0, words.size() * 4, words.data());
+    std::ranges::fill(words, 0);
+    gpu.queue.enqueueReadBuffer(buffer, CL_TRUE, 0, words.size() * 4, words.data());
+  });
+  while (moved.wait_for(1ms) != std::future_status::ready) solver.Step();
+  moved.get();
+  for (size_t i = 0; i < words.size(); ++i) Expect(words[i] == static_cast<cl_uint>(i));
+  Say("steps", solver.steps, "grew", std::stoll(ProcessField(getpid(), "VmHWM")) - before);
+}
+
+// LAUNCHES: makes a tenth of them, waits for SIGUSR1, makes them all and waits for its input to
+// close.
+void Launches(const Arguments& arguments) {
+  static std::atomic<bool> go = false;
+  std::signal(SIGUSR1, [](int) { go = true; });
+  const Gpu gpu;
+  const cl::Buffer counter = gpu.Upload({0});
+  cl::Kernel kernel(gpu.program, "add");
+  kernel.setArg(0, counter);
+  kernel.setArg(1, 1U);
+  cl_uint launched = 0;
+  for (const size_t count : {std::stoul(arguments.at(0)) / 10, std::stoul(arguments.at(0))}) {
+    for (size_t i = 0; i < count; ++i, ++launched) {
+      cl::Event event;
+      gpu.queue.enqueueNDRangeKernel(kernel, cl::NullRange, 1, 1, nullptr, &event);
+    }
+    Expect(gpu.Download(counter)[0] == launched);
+    Say(go ? "done" : "warm");
+    Eventually([] { return go.load(); });
+  }
+  InputClosed(-1);
+}
+
+// Lists platforms. With an argument, then solves in a forked child.
+void Platforms(const Arguments& arguments) {
+  std::vector<cl::Platform> platforms;
+  ErrorOf([&] { cl::Platform::get(&platforms); });
+  Say("platforms", platforms.size());
+  for (const cl::Platform& platform : platforms) Say(platform.getInfo<CL_PLATFORM_NAME>());
+  if (arguments.empty()) return;
+  if (fork() == 0) return Solve({"1", "64"});
+  int status = -1;
+  wait(&status);
+  Expect(status == 0);
+}
+
+}  // namespace
+}  // namespace clutch::test
+
+int main(int argc, char** argv) try {
+  namespace test = clutch::test;
+  const std::map<std::string, void (*)(const test::Arguments&)> parts = {
+      {"solve", test::Solve},       {"busy", test::Busy},         {"doomed", test::Doomed},
+      {"stuck", test::Stuck},       {"hold", test::Hold},         {"build", test::Build},
+      {"saturate", test::Saturate}, {"trips", test::Trips},       {"map", test::Map},
+      {"bulk", test::Bulk},         {"launches", test::Launches}, {"platforms", test::Platforms}};
+  parts.at(argc > 1 ? argv[1] : "")({argv + 2, argv + argc});
+  return 0;
+} catch (const cl::Error& error) {
+  std::cout << "error " << error.err() << " in " << error.what() << std::endl;
+  return 1;
+} catch (const std::exception& error) {
+  std::cout << "usage: " << error.what() << std::endl;
+  return 3;
+}
