@@ -23,6 +23,7 @@ system_libraries(
             "absl_time",
         ],
         "grpc": ["grpc++"],
+        "grpc_private": ["grpc++"],
         "gtest": [
             "gmock",
             "gtest_main",

@@ -249,7 +249,7 @@ void Job::WakeBackgroundIfNeeded() {
 
 void Job::RunBackground() {
   const std::lock_guard lock(BigLock());
-  auto next_tick = Spinner::Clock::now() + kTick;
+  auto next_tick = std::chrono::steady_clock::now() + kTick;
   int idle_ticks = 0;
   while (!lost() || !chores_.empty()) {
     const bool idle = idle_ticks >= kTicksUntilIdle && !active_;
@@ -260,8 +260,8 @@ void Job::RunBackground() {
       while (!listening_ && Pump()) {
       }
     }
-    if (Spinner::Clock::now() < next_tick) continue;
-    next_tick = Spinner::Clock::now() + kTick;
+    if (std::chrono::steady_clock::now() < next_tick) continue;
+    next_tick = std::chrono::steady_clock::now() + kTick;
     if (active_ || idle_ticks == 0) ReportState();
     idle_ticks = std::exchange(active_, false) ? 0 : idle_ticks + 1;
     if (idle_ticks == kTicksUntilIdle) {

@@ -17,10 +17,6 @@ constexpr int kMaxThreads = 8;
 class CopyPool {
  public:
   CopyPool() {
-    cpu_set_t usable;
-    if (sched_getaffinity(0, sizeof usable, &usable) == 0) {
-      threads_ = std::min(CPU_COUNT(&usable), kMaxThreads);
-    }
     for (int i = 1; i < threads_; ++i) StartThread("clutch-copy", [this] { Help(); });
   }
 
@@ -64,7 +60,7 @@ class CopyPool {
   }
 
   const uint64_t fork_count_ = ForkCount();
-  int threads_ = 1;
+  const int threads_ = std::min(UsableCores(), kMaxThreads);
   std::atomic<bool> taken_ = false;
   Spinner caller_spinner_;
   char* to_ = nullptr;

@@ -23,10 +23,6 @@ cl_int StatusOf(const gpu::Event& event) {
   return code == CL_SUCCESS ? status : code;
 }
 
-void FlushQueue(Lane& lane) {
-  if (std::exchange(lane.unflushed, false)) lane.queue.api().clFlush(lane.queue.get());
-}
-
 // Never destroyed, since the driver may call back late.
 const Waker& DriverWaker() {
   static const Waker* const waker = new Waker;
@@ -63,6 +59,10 @@ absl::Status Submission::EnqueueMarker() const {
 Lanes::Lanes(const Objects& objects, Channel& channel, Accounts& accounts, StatusPage& status)
     : objects_(objects), channel_(channel), accounts_(accounts), status_(status) {}
 
+Lanes::~Lanes() {
+  for (const auto& lane : busy_) lane->queue.api().clFinish(lane->queue.get());
+}
+
 absl::Status Lanes::CollectWaits(const wire::Request& request, Lane& lane,
                                  absl::InlinedVector<cl_event, 4>& waits, Segment& segment) {
   for (const wire::Position& position : request.after()) {
@@ -73,7 +73,6 @@ absl::Status Lanes::CollectWaits(const wire::Request& request, Lane& lane,
       return absl::InvalidArgumentError("a command waits for one that its context does not have");
     }
     if (position.serial() > other.sealed) SealWithMarker(other);
-    FlushQueue(other);
     const Segment& awaited =
         *std::ranges::lower_bound(other.segments, position.serial(), {}, &Segment::last_serial);
     if (awaited.event) waits.push_back(awaited.event.get());
@@ -136,7 +135,7 @@ absl::Status Lanes::Submit(const wire::Request& request, Tally& tally, Handler h
 void Lanes::Flush() {
   for (const auto& lane : busy_) {
     if (lane->sealed != lane->submitted) SealWithMarker(*lane);
-    FlushQueue(*lane);
+    if (std::exchange(lane->unflushed, false)) lane->queue.api().clFlush(lane->queue.get());
   }
   status_.queue_depth.store(outstanding_, kRelaxed);
   status_.launches.store(launches_, kRelaxed);
@@ -173,12 +172,13 @@ bool Lanes::Poll(bool report_all) {
 
 bool Lanes::PollLane(Lane& lane, bool report_all) {
   // A queue is in order, so the ended segments come first.
-  const auto has_ended = [](const Segment& segment) {
-    return StatusOf(segment.event) <= CL_COMPLETE;
-  };
   uint64_t reached = lane.completed;
   size_t ended = 0;
-  while (ended < lane.segments.size() && has_ended(lane.segments[ended])) ++ended;
+  for (Segment& segment : lane.segments) {
+    if (segment.status > CL_COMPLETE) segment.status = StatusOf(segment.event);
+    if (segment.status > CL_COMPLETE) break;
+    ++ended;
+  }
   if (ended != 0 && !RelayOutput()) return false;
 
   for (; ended != 0; --ended, lane.segments.pop_front()) {
@@ -187,9 +187,9 @@ bool Lanes::PollLane(Lane& lane, bool report_all) {
       needs_room_ = true;
       break;
     }
-    if (const cl_int status = StatusOf(segment.event); status < 0) {
-      segment.failure.Update(
-          gpu::ClError(status, absl::StrCat("the driver ended a command with error ", status)));
+    if (segment.status < 0) {
+      segment.failure.Update(gpu::ClError(
+          segment.status, absl::StrCat("the driver ended a command with error ", segment.status)));
       // Any command of the segment may be the one that failed.
       for (uint64_t serial = reached + 1; serial < segment.last_serial; ++serial) {
         Report(lane, serial, segment);

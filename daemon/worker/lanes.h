@@ -39,6 +39,7 @@ struct Submission {
 struct Segment {
   uint64_t last_serial = 0;
   gpu::Event event;
+  cl_int status = CL_QUEUED;
   absl::Status failure;
   bool watched = false;
   bool timed = false;
@@ -73,6 +74,9 @@ class Lanes {
   using Handler = absl::FunctionRef<absl::Status(Submission&)>;
 
   Lanes(const Objects& objects, Channel& channel, Accounts& accounts, StatusPage& status);
+
+  // Waits for the driver, which may still use the memory that the lanes hold.
+  ~Lanes();
 
   // Gives the request the lane's next serial. An OpenCL error fails the command, or is the result
   // of a request that wants an answer; any other ends the job.

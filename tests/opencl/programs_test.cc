@@ -164,6 +164,8 @@ TEST_F(Programs, BadLaunchesFailInTheCallItself) {
   EXPECT_CL_ERROR(CL_INVALID_KERNEL_NAME, cl::Kernel(program, "absent"));
   kernel.setArg(0, Upload(Words(64)));
   kernel.setArg(1, 0U);
+  queue.enqueueMarkerWithWaitList();
+  queue.finish();
   EXPECT_CL_ERROR(CL_INVALID_WORK_GROUP_SIZE, launch(64, 7));
   EXPECT_CL_ERROR(CL_INVALID_WORK_ITEM_SIZE, launch(1 << 20, 1 << 20));
   EXPECT_CL_ERROR(CL_INVALID_KERNEL_ARGS, launch(64, 64));  // Its buffer is released.

@@ -14,6 +14,6 @@ def message_library(name, src, imports = [], deps = []):
     _library(name, src[:-len("proto")] + "pb", [src] + imports, "--cpp_out", deps)
 
 def service_library(name, src, deps):
-    """The gRPC stubs of `src`."""
+    """The gRPC stubs of `src`. Links no gRPC, for the same reason."""
     flags = "--plugin=protoc-gen-grpc=$$(command -v grpc_cpp_plugin) --grpc_out"
-    _library(name, src[:-len("proto")] + "grpc.pb", [src], flags, deps + ["@system//:grpc"])
+    _library(name, src[:-len("proto")] + "grpc.pb", [src], flags, deps)
