@@ -78,12 +78,16 @@ absl::Status Build(const Builder::Task& task) {
   if (build.has_source()) {
     ASSIGN_OR_RETURN(program.handle, ProgramFromSource(*program.context, build.source()));
   }
-  const std::string options = (modern ? "-cl-kernel-arg-info " : "") + build.options();
-  if (build.step() == wire::Build::COMPILE) return Compile(task, options);
-  return gpu::Check(
-      program.handle.api().clBuildProgram(program.handle.get(), task.devices.size(),
-                                          OrNull(task.devices), options.c_str(), nullptr, nullptr),
-      "clBuildProgram");
+  const auto run = [&](const std::string& options) {
+    if (build.step() == wire::Build::COMPILE) return Compile(task, options);
+    return gpu::Check(program.handle.api().clBuildProgram(program.handle.get(), task.devices.size(),
+                                                          OrNull(task.devices), options.c_str(), nullptr, nullptr),
+                      "clBuildProgram");
+  };
+  // Argument info tells the kinds of parameters. NVIDIA's compiler cannot make it for a kernel that
+  // has none, so the verdict on a failure comes from the application's own options.
+  if (modern && run("-cl-kernel-arg-info " + build.options()).ok()) return absl::OkStatus();
+  return run(build.options());
 }
 
 void Perform(Builder::Task& task) {
