@@ -54,13 +54,17 @@ absl::Status Clear(const Memory& memory) {
   }
   const gpu::Queue& queue = context.clearing_queue;
   const cl_ulong zero = 0;
-  gpu::Event cleared;
-  RETURN_IF_ERROR(
-      gpu::Check(queue.api().clEnqueueFillBuffer(queue.get(), memory.handle.get(), &zero,
-                                                 memory.bytes % sizeof zero == 0 ? sizeof zero : 1,
-                                                 0, memory.bytes, 0, nullptr, cleared.out()),
-                 "clearing a buffer"));
-  context.clearing = std::move(cleared);
+  // In pieces: NVIDIA's driver does not finish a fill of many gigabytes.
+  constexpr uint64_t kPieceBytes = uint64_t{1} << 30;
+  for (uint64_t offset = 0; offset < memory.bytes; offset += kPieceBytes) {
+    const uint64_t bytes = std::min(kPieceBytes, memory.bytes - offset);
+    gpu::Event cleared;
+    RETURN_IF_ERROR(gpu::Check(
+        queue.api().clEnqueueFillBuffer(queue.get(), memory.handle.get(), &zero,
+                                        bytes % sizeof zero == 0 ? sizeof zero : 1, offset, bytes, 0, nullptr, cleared.out()),
+        "clearing a buffer"));
+    context.clearing = std::move(cleared);
+  }
   return gpu::Check(queue.api().clFlush(queue.get()), "clFlush");
 }
 
