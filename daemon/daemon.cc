@@ -1,5 +1,6 @@
 #include "daemon/daemon.h"
 
+#include <malloc.h>
 #include <sys/resource.h>
 #include <systemd/sd-daemon.h>
 
@@ -165,6 +166,7 @@ class Daemon {
   std::chrono::milliseconds Upkeep() {
     hardware_.Rescan();
     if (cache_check_.Due()) TrimCaches();
+    if (jobs_.Running().empty()) malloc_trim(0);
     return 1s;
   }
 
@@ -261,6 +263,11 @@ absl::Status Run(const Options& options) {
   getrlimit(RLIMIT_NOFILE, &files);
   files.rlim_cur = files.rlim_max;
   setrlimit(RLIMIT_NOFILE, &files);
+  // gRPC frees and takes a segment's worth of memory for each one. Giving that back to the kernel
+  // each time costs a page fault for every 4 KiB that the gateway carries.
+  mallopt(M_TRIM_THRESHOLD, 16 << 20);
+  mallopt(M_MMAP_THRESHOLD, 1 << 20);
+  mallopt(M_ARENA_MAX, 2);
   if (options.is_private) KeepQuiet();
 
   ASSIGN_OR_RETURN(Config config, options.config.empty() ? Config() : LoadConfig(options.config));

@@ -226,7 +226,7 @@ void Lanes::Report(Lane& lane, uint64_t serial, const Segment& last) {
                                                    last.event.get(), name));
     }
   }
-  channel_.Send(reply, payload.size(), [&](char* to) { std::ranges::copy(payload, to); });
+  channel_.Send(reply, payload.size(), [&](char* to) { std::memcpy(to, payload.data(), payload.size()); });
 }
 
 // Commands that were seen to end together share the time in proportion to their usual durations.
