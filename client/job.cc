@@ -13,6 +13,7 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr auto kTick = 50ms;
+constexpr size_t kShallowBacklog = 8;
 constexpr int kTicksUntilIdle = 20;
 
 std::vector<Job*>& AllJobs() {
@@ -211,10 +212,12 @@ bool Job::DoChore(const Queue* queue, bool any_queue) {
 void Job::Listen(Channel::Snapshot seen, std::chrono::microseconds timeout) {
   if (channel_.backlog_bytes() == 0 && need_room_.empty()) seen.consumed.reset();
   listening_ = true;
+  // Behind a deep backlog the answer is far off, and on a small machine the worker needs the core.
+  const bool polls = graph.unfinished().size() <= kShallowBacklog || UsableCores() > 4;
   bool closed = false;
   {
     const Unlocked unlocked;
-    if (!spinner_.Spin([&] { return channel_.ChangedSince(seen) || interrupted_; })) {
+    if (!polls || !spinner_.Spin([&] { return channel_.ChangedSince(seen) || interrupted_; })) {
       const int waker = listener_waker_.fd();
       closed = !channel_.Sleep(seen, {&waker, 1}, timeout).ok();
     }

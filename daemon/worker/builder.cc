@@ -81,7 +81,8 @@ absl::Status Build(const Builder::Task& task) {
   const auto run = [&](const std::string& options) {
     if (build.step() == wire::Build::COMPILE) return Compile(task, options);
     return gpu::Check(program.handle.api().clBuildProgram(program.handle.get(), task.devices.size(),
-                                                          OrNull(task.devices), options.c_str(), nullptr, nullptr),
+                                                          OrNull(task.devices), options.c_str(),
+                                                          nullptr, nullptr),
                       "clBuildProgram");
   };
   // Argument info tells the kinds of parameters. NVIDIA's compiler cannot make it for a kernel that

@@ -11,6 +11,7 @@ namespace clutch::worker {
 namespace {
 
 constexpr uint64_t kBriefNs = 100'000;
+constexpr uint64_t kWakeAfterNs = 500'000;
 constexpr uint64_t kMaxSegmentCommands = 64;
 constexpr uint64_t kMaxUnreported = 1024;
 constexpr auto kRelaxed = std::memory_order_relaxed;
@@ -226,7 +227,8 @@ void Lanes::Report(Lane& lane, uint64_t serial, const Segment& last) {
                                                    last.event.get(), name));
     }
   }
-  channel_.Send(reply, payload.size(), [&](char* to) { std::memcpy(to, payload.data(), payload.size()); });
+  channel_.Send(reply, payload.size(),
+                [&](char* to) { std::memcpy(to, payload.data(), payload.size()); });
 }
 
 // Commands that were seen to end together share the time in proportion to their usual durations.
@@ -274,7 +276,13 @@ bool Lanes::RelayOutput() {
 int Lanes::ArmWaker() {
   for (const auto& lane : busy_) {
     if (lane->segments.empty()) continue;
-    Segment& next = lane->segments.front();
+    // Waking for each of many brief commands would cost more than they do.
+    uint64_t serial = lane->completed + 1;
+    for (uint64_t ns = lane->tallies.front()->typical_ns; serial < lane->sealed; ++serial) {
+      ns += lane->tallies[serial - lane->completed]->typical_ns;
+      if (ns > kWakeAfterNs) break;
+    }
+    Segment& next = *std::ranges::lower_bound(lane->segments, serial, {}, &Segment::last_serial);
     if (!next.event || std::exchange(next.will_wake, true)) continue;
     next.event.api().clSetEventCallback(
         next.event.get(), CL_COMPLETE, [](cl_event, cl_int, void*) { DriverWaker().Wake(); },

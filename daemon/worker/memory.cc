@@ -59,10 +59,11 @@ absl::Status Clear(const Memory& memory) {
   for (uint64_t offset = 0; offset < memory.bytes; offset += kPieceBytes) {
     const uint64_t bytes = std::min(kPieceBytes, memory.bytes - offset);
     gpu::Event cleared;
-    RETURN_IF_ERROR(gpu::Check(
-        queue.api().clEnqueueFillBuffer(queue.get(), memory.handle.get(), &zero,
-                                        bytes % sizeof zero == 0 ? sizeof zero : 1, offset, bytes, 0, nullptr, cleared.out()),
-        "clearing a buffer"));
+    RETURN_IF_ERROR(
+        gpu::Check(queue.api().clEnqueueFillBuffer(queue.get(), memory.handle.get(), &zero,
+                                                   bytes % sizeof zero == 0 ? sizeof zero : 1,
+                                                   offset, bytes, 0, nullptr, cleared.out()),
+                   "clearing a buffer"));
     context.clearing = std::move(cleared);
   }
   return gpu::Check(queue.api().clFlush(queue.get()), "clFlush");

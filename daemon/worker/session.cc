@@ -10,6 +10,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
+constexpr uint64_t kShallowBacklog = 8;
 constexpr int kRequestsPerTurn = 256;
 constexpr uint64_t kMaxOutstanding = uint64_t{1} << 18;
 constexpr size_t kMaxBacklogBytes = kMaxMessageBytes + (size_t{64} << 20);
@@ -104,7 +105,10 @@ bool Session::Wait(Channel::Snapshot seen) {
   const bool needs_room = lanes_.needs_room() || channel_.backlog_bytes() != 0;
   if (!needs_room) seen.consumed.reset();
   const auto moved = [&](bool report_all) { return moved_ = lanes_.Poll(report_all); };
-  if (nap_ == 0us && spinner_.Spin([&] { return channel_.ChangedSince(seen) || moved(false); })) {
+  // A CPU device with a backlog needs the core more than a poll does.
+  const bool polls = has_gpu_ || lanes_.outstanding() <= kShallowBacklog;
+  if (polls && nap_ == 0us &&
+      spinner_.Spin([&] { return channel_.ChangedSince(seen) || moved(false); })) {
     return true;
   }
   const int wakers[] = {lanes_.ArmWaker(), builder_.waker(), daemon_.socket()};
@@ -112,9 +116,10 @@ bool Session::Wait(Channel::Snapshot seen) {
 
   // Callbacks wake the worker, but some drivers make them late, or not at all after a failure. So
   // it also looks now and then: less often the longer a command has run.
-  nap_ = has_gpu_ || paused
-             ? std::clamp<std::chrono::microseconds>(nap_ + nap_ / 8, 50us, paused ? 1ms : 10ms)
-             : 100ms;
+  nap_ = std::clamp<std::chrono::microseconds>(nap_ + nap_ / 8, has_gpu_ ? 50us : 1ms,
+                                               paused     ? 1ms
+                                               : has_gpu_ ? 10ms
+                                                          : 100ms);
   const bool watching = lanes_.outstanding() != 0 || paused;
   const absl::StatusOr<unsigned> woken = channel_.Sleep(seen, wakers, watching ? nap_ : -1us);
   if (!woken.ok()) return false;
