@@ -37,6 +37,7 @@ system_libraries(
         "seccomp": ["libseccomp"],
         "systemd": ["libsystemd"],
         "toml": ["tomlplusplus"],
+        "xxhash": ["libxxhash"],
     },
     # Applications bring their own gRPC and TLS, so the ICD needs private copies of these.
     static = [

@@ -33,7 +33,7 @@ absl::Status CheckWritable(const std::filesystem::path& file) {
   return absl::OkStatus();
 }
 
-void Report(const google::protobuf::Message& report, const std::string& text, bool json) {
+void PrintReport(const google::protobuf::Message& report, const std::string& text, bool json) {
   if (json) {
     PrintJson(report);
   } else {
@@ -95,12 +95,13 @@ absl::Status Trace(uint64_t id, const std::string& duration, std::string file, b
   report.set_file(Printable(file, 4096));
   report.set_spans(all.spans_size());
   report.set_dropped(all.dropped());
-  Report(report,
-         absl::StrCat(
-             "Wrote ", all.spans_size(), " commands to ", file,
-             all.dropped() != 0 ? absl::StrCat(" (", all.dropped(), " more came too fast)") : "",
-             ". Open it in Perfetto."),
-         json);
+  PrintReport(
+      report,
+      absl::StrCat(
+          "Wrote ", all.spans_size(), " commands to ", file,
+          all.dropped() != 0 ? absl::StrCat(" (", all.dropped(), " more came too fast)") : "",
+          ". Open it in Perfetto."),
+      json);
   return end;
 }
 
@@ -119,12 +120,13 @@ absl::Status Grant(const std::string& name, const std::string& file, const std::
   wire::FileReport report;
   report.set_file(Printable(file, 4096));
   report.set_name(name);
-  Report(report,
-         absl::StrCat("Wrote the credential of ", name, " to ", file,
-                      ". Keep it secret. On the other machine:\n",
-                      "  CLUTCH_SERVERS=HOST:PORT CLUTCH_CREDENTIALS=",
-                      std::filesystem::path(file).filename().string(), " clutch run -- PROGRAM"),
-         json);
+  PrintReport(
+      report,
+      absl::StrCat("Wrote the credential of ", name, " to ", file,
+                   ". Keep it secret. On the other machine:\n",
+                   "  CLUTCH_SERVERS=HOST:PORT CLUTCH_CREDENTIALS=",
+                   std::filesystem::path(file).filename().string(), " clutch run -- PROGRAM"),
+      json);
   return absl::OkStatus();
 }
 
@@ -134,7 +136,7 @@ absl::Status Revoke(const std::string& name, bool json) {
   wire::RevokeRequest request;
   request.set_name(name);
   ASSIGN_OR_RETURN(const wire::RevokeReply reply, daemon.Call(&wire::Admin::Stub::Revoke, request));
-  Report(
+  PrintReport(
       reply,
       absl::StrCat("Revoked the credentials of ", name, ". Jobs ended: ", reply.jobs_ended(), "."),
       json);

@@ -7,14 +7,13 @@ namespace clutch::cli {
 namespace {
 
 using google::protobuf::FieldDescriptor;
-using google::protobuf::Message;
 using Json = nlohmann::ordered_json;
 
-Json ToJson(const Message& message);
+Json ToJson(const google::protobuf::Message& message);
 
 // Protobuf's own JSON would write 64-bit numbers as strings. A negative `index` is for a single
 // field.
-Json ValueOf(const Message& message, const FieldDescriptor* field, int index) {
+Json ValueOf(const google::protobuf::Message& message, const FieldDescriptor* field, int index) {
   const google::protobuf::Reflection& of = *message.GetReflection();
   const bool one = index < 0;
   switch (field->cpp_type()) {
@@ -36,7 +35,7 @@ Json ValueOf(const Message& message, const FieldDescriptor* field, int index) {
   }
 }
 
-Json ToJson(const Message& message) {
+Json ToJson(const google::protobuf::Message& message) {
   Json object = Json::object();
   const google::protobuf::Reflection& of = *message.GetReflection();
   for (int i = 0; i < message.GetDescriptor()->field_count(); ++i) {
@@ -59,7 +58,7 @@ std::string Dump(const Json& json, int indent) {
 
 }  // namespace
 
-void PrintJson(const Message& message) { PrintText(Dump(ToJson(message), 2)); }
+void PrintJson(const google::protobuf::Message& message) { PrintText(Dump(ToJson(message), 2)); }
 
 std::string TraceJson(const wire::JobSummary& job, const wire::Spans& spans) {
   std::string text = "{\"displayTimeUnit\":\"ns\",\"traceEvents\":[\n";

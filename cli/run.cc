@@ -99,7 +99,7 @@ absl::StatusOr<std::string> StartPrivateDaemon() {
 absl::Status EnsureDaemon() {
   if (!Server::Configured().empty()) return absl::OkStatus();
   std::string socket = Server::System().socket_path();
-  if (const absl::Status system = ConnectUnix(socket, SOCK_STREAM).status();
+  if (absl::Status system = ConnectUnix(socket, SOCK_STREAM).status();
       absl::IsPermissionDenied(system)) {
     return system;
   } else if (!system.ok()) {

@@ -5,6 +5,7 @@
 
 #include "client/host_pages.h"
 #include "client/queue.h"
+#include "proto/digest.h"
 
 namespace clutch::client {
 
@@ -25,6 +26,8 @@ class Memory : public Object<Memory, _cl_mem, CL_INVALID_MEM_OBJECT>, public Con
     Sizes origin;
     Sizes extent;
     bool writes;
+    // Over a stream: of what the device holds of each chunk, where that is known.
+    std::shared_ptr<std::vector<std::optional<Digest>>> digests;
   };
 
   // The arguments are checked already. These may let go of the lock.

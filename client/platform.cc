@@ -57,7 +57,7 @@ std::vector<std::shared_ptr<Platform>> Discover() {
       platforms.push_back(std::move(platform));
     }
   }
-  std::ranges::stable_partition(platforms, HasGpu);
+  std::stable_partition(platforms.begin(), platforms.end(), HasGpu);
   if (!platforms.empty()) pthread_atfork(BeforeFork, AfterForkInParent, AfterForkInChild);
   return platforms;
 }

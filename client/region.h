@@ -78,7 +78,7 @@ class Pool final : public Trimmable {
   // May let go of the lock.
   void Grow();
   // Wakes the node once a block is freed or a region added.
-  void WakeWhenFreed(std::shared_ptr<Node> node) { waiting_.push_back(std::move(node)); }
+  void WakeWhenFreed(const std::shared_ptr<Node>& node) { waiting_.push_back(node); }
 
   void Trim() override;
 

@@ -1,6 +1,7 @@
 #include "client/transfer.h"
 
 #include <algorithm>
+#include <random>
 
 #include "proto/protocol.h"
 
@@ -8,6 +9,8 @@ namespace clutch::client {
 namespace {
 
 constexpr size_t kMaxSharedChunkBytes = size_t{4} << 20;
+
+size_t IndexOf(const Chunk& chunk) { return chunk.origin[0] / kMaxPayloadBytes; }
 
 }  // namespace
 
@@ -38,6 +41,7 @@ std::shared_ptr<Transfer> Transfer::ForMap(cl_command_type type, Direction direc
   transfer->moves_bytes_ =
       moves_bytes && (memory.in_place() == nullptr || memory.in_place() + offset != host);
   transfer->spare_equal_ = memory.host != nullptr && adoption == nullptr;
+  transfer->digests_ = map.digests;
   if (moves_bytes) transfer->adoption_ = adoption;
   return transfer;
 }
@@ -45,9 +49,14 @@ std::shared_ptr<Transfer> Transfer::ForMap(cl_command_type type, Direction direc
 void Transfer::EnqueueMap(cl_command_type type, Queue& queue, Memory& memory, cl_map_flags flags,
                           const Sizes& origin, const Sizes& extent, const WaitList& waits,
                           bool blocking, cl_event* event, void** pointer) {
-  const Memory::Map map = {origin, extent, flags != CL_MAP_READ};
-  const auto transfer =
-      ForMap(type, Direction::kDownload, memory, map, !(flags & CL_MAP_WRITE_INVALIDATE_REGION));
+  const bool downloads = !(flags & CL_MAP_WRITE_INVALIDATE_REGION);
+  Memory::Map map = {origin, extent, flags != CL_MAP_READ};
+  if (downloads && !memory.job.shares_memory() && !memory.image &&
+      extent[0] > Context::kSmallTransferBytes) {
+    map.digests = std::make_shared<std::vector<std::optional<Digest>>>(
+        RoundUp(extent[0], kMaxPayloadBytes) / kMaxPayloadBytes);
+  }
+  const auto transfer = ForMap(type, Direction::kDownload, memory, map, downloads);
   *pointer = transfer->visible_.data();
   queue.Enqueue(transfer, waits, blocking, event);
   memory.maps.emplace(*pointer, map);
@@ -141,10 +150,16 @@ void Transfer::ProceedStaged() {
   // Several chunks even for a modest size, so that copying overlaps the device's work.
   const size_t chunk_bytes =
       shared ? std::clamp(bytes_ / 4, kMaxPayloadBytes, kMaxSharedChunkBytes) : kMaxPayloadBytes;
+  if (uploads() && digests_ && changed_.empty()) return AskForChore();
   while (elements_sent_ < Volume(extent_) && error() == 0) {
     if (outgoing_) return AskForChore();
     const Chunk chunk = NextChunk(extent_, elements_sent_, chunk_bytes / memory_->pixel_bytes());
     const size_t bytes = Volume(InBytes(chunk.extent));
+    if (!changed_.empty() && !changed_[IndexOf(chunk)]) {
+      if (elements_sent_ + bytes == bytes_) SendMarkerIfTimed();
+      CountAsSent(chunk);
+      continue;
+    }
     if (!shared && uploads() && !small() && !job().HasRoomOrWake(bytes, *this)) return;
     Block block = staging().TryAllocate(bytes);
     if (!block) return staging().can_grow() ? AskForChore() : staging().WakeWhenFreed(Share());
@@ -165,6 +180,8 @@ void Transfer::DoChore() {
       CopyInPlace();
     }
     copied_ = true;
+  } else if (uploads() && digests_ && changed_.empty()) {
+    CompareWithDevice();
   } else if (outgoing_) {
     {
       const Unlocked unlocked;
@@ -187,6 +204,32 @@ void Transfer::DoChore() {
   }
 }
 
+void Transfer::CompareWithDevice() {
+  std::vector<bool> changed;
+  for (size_t done = 0; done < bytes_; done += kMaxPayloadBytes) {
+    const Chunk chunk = NextChunk(extent_, done, kMaxPayloadBytes);
+    Digest digest;
+    {
+      const Unlocked unlocked;
+      digest = DigestOf(chunk);
+    }
+    changed.push_back(std::exchange(OnDevice(chunk), digest) != digest);
+  }
+  changed_ = std::move(changed);
+}
+
+Digest Transfer::DigestOf(const Chunk& chunk) const {
+  static const uint64_t seed = [] {
+    std::random_device source;
+    return std::uniform_int_distribution<uint64_t>()(source);
+  }();
+  return Digest::Of({host_.data + chunk.origin[0], chunk.extent[0]}, seed);
+}
+
+std::optional<Digest>& Transfer::OnDevice(const Chunk& chunk) const {
+  return (*digests_)[IndexOf(chunk)];
+}
+
 void Transfer::SendChunk(Block block, const Chunk& chunk) {
   wire::Request request;
   wire::Transfer& transfer = *request.mutable_transfer();
@@ -198,9 +241,19 @@ void Transfer::SendChunk(Block block, const Chunk& chunk) {
   DescribeTriple(chunk.extent, *transfer.mutable_extent());
   block.Describe(*transfer.mutable_host());
   transfer.set_streamed(!job().shares_memory());
+  if (!uploads() && digests_) {
+    const Digest& held = OnDevice(chunk).emplace(DigestOf(chunk));
+    transfer.mutable_held()->set_seed(held.seed);
+    transfer.mutable_held()->set_low(held.low);
+    transfer.mutable_held()->set_high(held.high);
+  }
   const size_t payload_bytes = transfer.streamed() && uploads() ? Volume(InBytes(chunk.extent)) : 0;
   SendPiece(request, {nullptr, std::move(block), chunk}, payload_bytes,
             [&](char* to) { CopyChunk(chunk, to); });
+  CountAsSent(chunk);
+}
+
+void Transfer::CountAsSent(const Chunk& chunk) {
   elements_sent_ += Volume(chunk.extent);
   // A kernel can read shared virtual memory, so it must wait until this process has put the bytes
   // there.
@@ -222,8 +275,10 @@ bool Transfer::OnPieceEnded(Piece piece, std::span<const char> payload) {
   if (uploads() || route_ != Route::kStaged) return payload.empty();
   if (error() != 0) return true;
   if (!job().shares_memory()) {
+    if (digests_ && payload.empty()) return true;
     if (payload.size() != Volume(InBytes(piece.chunk.extent))) return false;
     CopyChunk(piece.chunk, const_cast<char*>(payload.data()));
+    if (digests_) OnDevice(piece.chunk) = DigestOf(piece.chunk);
   } else if (small()) {
     CopyChunk(piece.chunk, piece.staging.data());
   } else {
@@ -239,6 +294,9 @@ void Transfer::Conclude() {
     context().pending_downloads.Remove(visible_);
   }
   if (route_ == Route::kStaged && !small()) job().AddAttention(-1);
+  // After a failure, nothing is known of the device's bytes.
+  if (digests_ && error() != 0) std::ranges::fill(*digests_, std::nullopt);
+  digests_.reset();
   outgoing_.reset();
   arrived_.clear();
   memory_.reset();

@@ -56,7 +56,11 @@ class Transfer : public Command {
   void ProceedInPlace();
   void CopyInPlace() const;
   void ProceedStaged();
+  void CompareWithDevice();
   void SendChunk(Block block, const Chunk& chunk);
+  void CountAsSent(const Chunk& chunk);
+  Digest DigestOf(const Chunk& chunk) const;
+  std::optional<Digest>& OnDevice(const Chunk& chunk) const;
   void CopyChunk(const Chunk& chunk, char* packed) const;
 
   const Direction direction_;
@@ -69,6 +73,10 @@ class Transfer : public Command {
   std::span<char> visible_;
   const Adoption* adoption_ = nullptr;
   bool spare_equal_ = false;
+  // A streamed map moves only the chunks that differ between the two ends.
+  decltype(Memory::Map::digests) digests_;
+  // For an unmap, by chunk. Empty until they are compared.
+  std::vector<bool> changed_;
 
   Route route_ = Route::kUndecided;
   bool moves_bytes_ = true;

@@ -117,10 +117,11 @@ absl::Status Authority::Revoke(const std::string& name) {
   const std::lock_guard lock(mutex_);
   wire::CredentialRecords records = records_;
   auto& grants = *records.mutable_grants();
-  const auto removed = std::ranges::remove(grants, name, &wire::CredentialRecords::Grant::name);
-  if (removed.empty() && !is_operators())
+  const auto removed = std::remove_if(grants.begin(), grants.end(),
+                                      [&](const auto& grant) { return grant.name() == name; });
+  if (removed == grants.end() && !is_operators())
     return absl::NotFoundError("no credential is granted to " + name);
-  grants.erase(removed.begin(), removed.end());
+  grants.erase(removed, grants.end());
   if (is_operators()) (*records.mutable_revoked())[name] = std::time(nullptr);
   return Save(std::move(records));
 }

@@ -1,5 +1,6 @@
 #include "daemon/daemon.h"
 
+#include <fcntl.h>
 #include <malloc.h>
 #include <sys/resource.h>
 #include <systemd/sd-daemon.h>
@@ -134,7 +135,7 @@ class Daemon {
       });
     };
     if (!launcher_.sandboxes()) Log("the sandbox is off: every job has the daemon's rights");
-    const absl::Status started = start();
+    absl::Status started = start();
     if (!absl::IsPermissionDenied(started)) return started;
     if (!options_.is_private) {
       return absl::PermissionDeniedError(
@@ -263,6 +264,8 @@ absl::Status Run(const Options& options) {
   getrlimit(RLIMIT_NOFILE, &files);
   files.rlim_cur = files.rlim_max;
   setrlimit(RLIMIT_NOFILE, &files);
+  // Once there are threads, each doubling of the descriptor table stalls a client for milliseconds.
+  close(fcntl(STDERR_FILENO, F_DUPFD_CLOEXEC, std::min<rlim_t>(files.rlim_cur - 1, 8191)));
   // gRPC frees and takes a segment's worth of memory for each one. Giving that back to the kernel
   // each time costs a page fault for every 4 KiB that the gateway carries.
   mallopt(M_TRIM_THRESHOLD, 16 << 20);

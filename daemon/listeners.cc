@@ -19,7 +19,7 @@ namespace {
 using namespace std::chrono_literals;
 using Clock = std::chrono::steady_clock;
 
-constexpr int kMaxThreads = 4096;
+constexpr int kMaxServerThreads = 4096;
 constexpr int kMaxStreamsPerConnection = 32;
 constexpr int kMaxArrivalsPerUser = 128;
 constexpr size_t kMaxTicketBytes = 64;
@@ -30,7 +30,7 @@ std::unique_ptr<Endpoint> StartEndpoint(const Core& core, const Identify& identi
   endpoint->jobs = NewJobsService(core, identify);
   endpoint->admin = NewAdminService(core, identify);
   builder.RegisterService(endpoint->jobs.get()).RegisterService(endpoint->admin.get());
-  builder.SetResourceQuota(grpc::ResourceQuota().SetMaxThreads(kMaxThreads));
+  builder.SetResourceQuota(grpc::ResourceQuota().SetMaxThreads(kMaxServerThreads));
   builder.SetMaxReceiveMessageSize(1 << 20);
   builder.AddChannelArgument(GRPC_ARG_MAX_CONCURRENT_STREAMS, kMaxStreamsPerConnection);
   builder.AddChannelArgument(GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS,

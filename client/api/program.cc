@@ -4,7 +4,7 @@
 namespace clutch::client {
 namespace {
 
-using Notify = void(CL_CALLBACK*)(cl_program, void*);
+using BuildNotify = void(CL_CALLBACK*)(cl_program, void*);
 
 Program::Devices ReadDevices(const Program::Devices& allowed, cl_uint count,
                              const cl_device_id* handles) {
@@ -74,7 +74,7 @@ cl_program CreateFromBuiltIns(cl_context handle, cl_uint count, const cl_device_
 }
 
 // Builds are over when their calls return, so the application is told at once.
-void Tell(Notify notify, Program& program, void* data) {
+void Tell(BuildNotify notify, Program& program, void* data) {
   if (notify == nullptr) return;
   const std::shared_ptr<Program> alive = program.Share();
   const Unlocked unlocked;
@@ -82,7 +82,7 @@ void Tell(Notify notify, Program& program, void* data) {
 }
 
 void RunBuild(wire::Build::Step step, Program& program, cl_uint count, const cl_device_id* handles,
-              const char* options, const std::vector<Program::Header>& headers, Notify notify,
+              const char* options, const std::vector<Program::Header>& headers, BuildNotify notify,
               void* data) {
   Require(notify != nullptr || data == nullptr, CL_INVALID_VALUE);
   const Program::Devices targets = ReadDevices(program.devices, count, handles);
@@ -93,13 +93,13 @@ void RunBuild(wire::Build::Step step, Program& program, cl_uint count, const cl_
 }
 
 void BuildProgram(cl_program program, cl_uint count, const cl_device_id* devices,
-                  const char* options, Notify notify, void* data) {
+                  const char* options, BuildNotify notify, void* data) {
   RunBuild(wire::Build::BUILD, Program::From(program), count, devices, options, {}, notify, data);
 }
 
 void CompileProgram(cl_program handle, cl_uint count, const cl_device_id* devices,
                     const char* options, cl_uint header_count, const cl_program* header_programs,
-                    const char** names, Notify notify, void* data) {
+                    const char** names, BuildNotify notify, void* data) {
   Program& program = Program::From(handle);
   Require((header_count == 0) == (header_programs == nullptr) &&
               (header_count == 0) == (names == nullptr),
@@ -115,7 +115,7 @@ void CompileProgram(cl_program handle, cl_uint count, const cl_device_id* device
 // A failed link returns both an error and a program, which has the log.
 cl_program CL_API_CALL LinkProgram(cl_context handle, cl_uint count, const cl_device_id* handles,
                                    const char* options, cl_uint input_count,
-                                   const cl_program* input_handles, Notify notify, void* data,
+                                   const cl_program* input_handles, BuildNotify notify, void* data,
                                    cl_int* error) {
   cl_program result = nullptr;
   const cl_int code = Guarded([&] {

@@ -4,6 +4,7 @@
 #include <fstream>
 
 #include "daemon/worker/program_state.h"
+#include "daemon/worker/recent_builds.h"
 #include "proto/protocol.h"
 
 namespace clutch::worker {
@@ -91,9 +92,26 @@ absl::Status Build(const Builder::Task& task) {
   return run(build.options());
 }
 
+absl::Status BuildUnlessSpare(const Builder::Task& task) {
+  const wire::Build& build = task.request.build();
+  Program& program = *task.program;
+  std::optional<SparePrograms>& spares = program.context->spare_programs;
+  if (build.has_source()) program.source = build.source();
+  const auto recipe = spares ? RecipeOf(build, program.source) : std::nullopt;
+  if (!recipe) return Build(task);
+  const auto start = std::chrono::steady_clock::now();
+  if (auto spare = spares->extract(*recipe)) {
+    program.handle = std::move(spare.mapped());
+  } else {
+    RETURN_IF_ERROR(Build(task));
+  }
+  NoteRecentBuild(*recipe, std::chrono::steady_clock::now() - start);
+  return absl::OkStatus();
+}
+
 void Perform(Builder::Task& task) {
   const Program& program = *task.program;
-  if (task.request.has_build()) task.status = Build(task);
+  if (task.request.has_build()) task.status = BuildUnlessSpare(task);
   if (!program.handle) {
     task.status.Update(gpu::Check(CL_INVALID_PROGRAM, "a build"));
   } else if (task.request.has_build()) {
@@ -106,6 +124,15 @@ void Perform(Builder::Task& task) {
 }
 
 }  // namespace
+
+gpu::Program Builder::BuildAhead(const std::shared_ptr<Context>& context,
+                                 const std::string& recipe) {
+  Task task = {.program = std::make_shared<Program>(Program{.context = context})};
+  wire::Build& build = *task.request.mutable_build();
+  const bool built = build.ParseFromString(recipe) && RecipeOf(build, build.source()) == recipe &&
+                     Build(task).ok();
+  return built ? std::move(task.program->handle) : gpu::Program();
+}
 
 Builder::~Builder() {
   {

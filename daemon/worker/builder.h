@@ -21,6 +21,10 @@ class Builder {
     wire::Answer answer;
   };
 
+  // On the calling thread, before there is a job. Empty after a failure.
+  static gpu::Program BuildAhead(const std::shared_ptr<Context>& context,
+                                 const std::string& recipe);
+
   explicit Builder(StatusPage& status) : status_(status) {}
   ~Builder();
 

@@ -33,8 +33,10 @@ Created<Context> Create(const wire::CreateContext& request, Scope& scope) {
     context->cpu_only &= gpu::IsCpu(device->handle);
     scope.daemon.status().devices |= device->bit;
   }
-  if (handles.size() == 1) context->handle = std::move(context->devices.front()->spare_context);
-  if (!context->handle) {
+  if (Device& first = *context->devices.front(); handles.size() == 1 && first.spare_context) {
+    context->handle = std::move(first.spare_context);
+    context->spare_programs = std::move(first.spare_programs);
+  } else {
     ASSIGN_OR_RETURN(context->handle, gpu::CreateContext(handles));
   }
   return context;

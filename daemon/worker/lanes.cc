@@ -123,6 +123,10 @@ absl::Status Lanes::Submit(const wire::Request& request, Tally& tally, Handler h
     SealWithMarker(lane, std::move(segment));
   } else if (own_event) {
     segment.download = submission.download;
+    if (request.transfer().has_held()) {
+      const wire::Digest& held = request.transfer().held();
+      segment.held_by_client = {held.seed(), held.low(), held.high()};
+    }
     Seal(lane, std::move(segment));
   }
   if (was_idle) {
@@ -184,6 +188,9 @@ bool Lanes::PollLane(Lane& lane, bool report_all) {
 
   for (; ended != 0; --ended, lane.segments.pop_front()) {
     Segment& segment = lane.segments.front();
+    if (const auto held = std::exchange(segment.held_by_client, std::nullopt)) {
+      if (Digest::Of(segment.download, held->seed) == *held) segment.download = {};
+    }
     if (!channel_.HasRoom(segment.download.size())) {
       needs_room_ = true;
       break;

@@ -11,6 +11,7 @@
 #include "daemon/worker/accounts.h"
 #include "daemon/worker/status_page.h"
 #include "proto/channel.h"
+#include "proto/digest.h"
 
 namespace clutch::worker {
 
@@ -45,6 +46,7 @@ struct Segment {
   bool timed = false;
   bool will_wake = false;
   std::span<const char> download;
+  std::optional<Digest> held_by_client;
   std::shared_ptr<Region> region;
   // A command on another lane that it waits for.
   uint64_t after_lane = 0;

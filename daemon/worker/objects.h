@@ -12,6 +12,9 @@
 
 namespace clutch::worker {
 
+// Programs that were built ahead, by their recipes (see recent_builds.h).
+using SparePrograms = absl::flat_hash_map<std::string, gpu::Program>;
+
 struct Device {
   uint64_t id = 0;
   cl_device_id handle = nullptr;
@@ -20,6 +23,7 @@ struct Device {
   gpu::SubDevice owned;
   // Made while the worker was waiting for a job, for the first context on this device alone.
   gpu::Context spare_context;
+  SparePrograms spare_programs;
 };
 
 struct Context {
@@ -31,6 +35,8 @@ struct Context {
   gpu::Queue clearing_queue;
   // Commands wait for this, so that they never see what new memory held before.
   gpu::Event clearing;
+  // Set if this was a device's spare context. Only the builder's thread uses it.
+  std::optional<SparePrograms> spare_programs;
 };
 
 struct Region {
@@ -63,6 +69,8 @@ struct Program {
   gpu::Program handle;
   std::shared_ptr<Context> context;
   bool building = false;
+  // Kept only where it can be part of a recipe.
+  std::string source;
   absl::flat_hash_map<std::string, std::vector<wire::Parameter::Kind>> parameters;
 };
 

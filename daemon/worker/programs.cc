@@ -1,5 +1,6 @@
 #include "daemon/worker/creation.h"
 #include "daemon/worker/program_state.h"
+#include "daemon/worker/recent_builds.h"
 
 namespace clutch::worker {
 namespace {
@@ -68,7 +69,9 @@ Created<Program> Create(const wire::CreateProgram& request, Scope& scope) {
   auto program = std::make_shared<Program>();
   ASSIGN_OR_RETURN(program->context, scope.objects.Get<Context>(request.context()));
   ASSIGN_OR_RETURN(program->handle, NewProgram(*program->context, request, scope));
-  if (request.kind() != wire::CreateProgram::SOURCE) {
+  if (request.kind() == wire::CreateProgram::SOURCE) {
+    if (request.contents(0).size() <= kMaxRecentBuildBytes) program->source = request.contents(0);
+  } else {
     *scope.answer.mutable_program() = DescribeProgram(program->handle, *program->context);
     RememberParameters(scope.answer.program(), *program);
   }

@@ -7,7 +7,8 @@
 #include <csignal>
 #include <fstream>
 
-#include "daemon/worker/creation.h"
+#include "daemon/worker/builder.h"
+#include "daemon/worker/recent_builds.h"
 #include "daemon/worker/sandbox.h"
 
 namespace clutch::worker {
@@ -78,14 +79,20 @@ absl::StatusOr<std::vector<Device>> LoadDevices(const wire::WorkerSetup& setup) 
 void WarmUp(Device& device, int control) {
   absl::StatusOr<gpu::Context> handle = gpu::CreateContext({&device.handle, 1});
   if (!handle.ok()) return;
-  Context context = {.handle = *std::move(handle)};
-  if (!AwaitReadable(control, {})) {
-    const auto program =
-        ProgramFromSource(context, "kernel void warm_up(global int* a) { *a = 0; }");
-    if (program.ok())
-      program->api().clBuildProgram(program->get(), 0, nullptr, "", nullptr, nullptr);
+  const auto context = std::make_shared<Context>(
+      Context{.handle = *std::move(handle), .version = gpu::OpenClVersion(device.handle)});
+  const auto job_arrived = [&] { return AwaitReadable(control, {}); };
+  std::vector<std::string> recipes;
+  if (!job_arrived()) recipes = TakeRecentBuilds();
+  // A compiler's first run is its slowest.
+  if (recipes.empty()) recipes.push_back(*RecipeOf({}, "kernel void k(global int* a) { *a = 0; }"));
+  for (const std::string& recipe : recipes) {
+    if (job_arrived()) break;
+    if (gpu::Program program = Builder::BuildAhead(context, recipe)) {
+      device.spare_programs[recipe] = std::move(program);
+    }
   }
-  device.spare_context = std::move(context.handle);
+  device.spare_context = std::move(context->handle);
 }
 
 }  // namespace clutch::worker

@@ -23,6 +23,7 @@ struct PciAddress {
   uint32_t function = 0;
 
   std::string ToString() const;
+  // NOLINTNEXTLINE(modernize-use-nullptr): it mistakes the comparison with zero.
   auto operator<=>(const PciAddress&) const = default;
 };
 

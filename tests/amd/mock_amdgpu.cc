@@ -193,9 +193,8 @@ int open(const char* path, int flags, ...) {
   return static_cast<int>(syscall(SYS_openat, AT_FDCWD, path, flags, mode));
 }
 int open64(const char* path, int flags, ...) __attribute__((alias("open")));
-int __open64_2(const char* path, int flags) {
-  return open(path, flags, 0);
-}  // NOLINT(bugprone-reserved-identifier)
+// NOLINTNEXTLINE(bugprone-reserved-identifier)
+int __open64_2(const char* path, int flags) { return open(path, flags, 0); }
 
 int ioctl(int fd, unsigned long request, ...) {
   va_list rest;

@@ -172,10 +172,31 @@ void Trips(const Arguments&) {
 void Map(const Arguments& arguments) {
   const Gpu gpu;
   const cl::Buffer buffer(gpu.context, 0, 16 << 20);
+  gpu.queue.enqueueFillBuffer(buffer, 7U, 0, 16 << 20);
   gpu.queue.enqueueUnmapMemObject(
       buffer,
       gpu.queue.enqueueMapBuffer(buffer, CL_TRUE, std::stoul(arguments.at(0)), 0, 16 << 20));
   gpu.queue.finish();
+}
+
+// Maps 16 MiB ten times, while the program and the device each change a word of it.
+void Remap(const Arguments&) {
+  const Gpu gpu;
+  Words model(4 << 20, 7);
+  const size_t bytes = model.size() * 4;
+  const cl::Buffer buffer(gpu.context, 0, bytes);
+  gpu.queue.enqueueFillBuffer(buffer, 7U, 0, bytes);
+  for (cl_uint round = 0; round < 10; ++round) {
+    auto* mapped = static_cast<cl_uint*>(
+        gpu.queue.enqueueMapBuffer(buffer, CL_TRUE, CL_MAP_READ | CL_MAP_WRITE, 0, bytes));
+    Expect(std::equal(model.begin(), model.end(), mapped));
+    const size_t ours = round * 400'003;
+    const size_t theirs = model.size() - 1 - ours;
+    // Every other round changes nothing, so that there is nothing to send.
+    mapped[ours] = model[ours] += round % 2;
+    gpu.queue.enqueueUnmapMemObject(buffer, mapped);
+    gpu.queue.enqueueFillBuffer(buffer, model[theirs] = round, theirs * 4, 4);
+  }
 }
 
 // MIB: writes and reads that much while another thread makes small calls.
@@ -241,10 +262,11 @@ void Platforms(const Arguments& arguments) {
 int main(int argc, char** argv) try {
   namespace test = clutch::test;
   const std::map<std::string, void (*)(const test::Arguments&)> parts = {
-      {"solve", test::Solve},       {"busy", test::Busy},         {"doomed", test::Doomed},
-      {"stuck", test::Stuck},       {"hold", test::Hold},         {"build", test::Build},
-      {"saturate", test::Saturate}, {"trips", test::Trips},       {"map", test::Map},
-      {"bulk", test::Bulk},         {"launches", test::Launches}, {"platforms", test::Platforms}};
+      {"solve", test::Solve},        {"busy", test::Busy},   {"doomed", test::Doomed},
+      {"stuck", test::Stuck},        {"hold", test::Hold},   {"build", test::Build},
+      {"saturate", test::Saturate},  {"trips", test::Trips}, {"map", test::Map},
+      {"remap", test::Remap},        {"bulk", test::Bulk},   {"launches", test::Launches},
+      {"platforms", test::Platforms}};
   parts.at(argc > 1 ? argv[1] : "")({argv + 2, argv + argc});
   return 0;
 } catch (const cl::Error& error) {

@@ -135,6 +135,15 @@ TEST_F(Remote, MapsMoveOnlyWhatTheirFlagsNeed) {
   }
 }
 
+TEST_F(Remote, MapsMoveOnlyWhatHasChanged) {
+  ASSERT_TRUE(StartRemote());
+  const Link link(port);
+  const Outcome outcome = RunToEnd(Remotely(Actor({"remap"}), "laptop", link.port()));
+  ASSERT_EQ(outcome.status, 0) << outcome.output;
+  EXPECT_LT(link.bytes_to_client, 19U << 20);
+  EXPECT_LT(link.bytes_to_daemon, 2U << 20);
+}
+
 TEST_F(Remote, BulkTransfersStreamInBoundedMemoryBesideSmallCalls) {
   ASSERT_TRUE(StartRemote());
   const Outcome outcome = RunToEnd(Remotely(Actor({"bulk", "256"})));

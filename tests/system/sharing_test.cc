@@ -147,6 +147,23 @@ TEST_F(Sharing, WeightsDivideAContendedDevice) {
               0.45);
 }
 
+TEST_F(Sharing, AProgramThatWasBuiltAheadServesOnlyAnEqualBuild) {
+  ASSERT_TRUE(Start());
+  const std::string header = folder.path() / "version.h";
+  const Command build = Actor({"build", "#include \"" + header + "\"\nkernel void k() {}"});
+  const auto recipes_wait = [&] {
+    return RunToEnd({{"find", state, "-path", "*/clutch-recent-builds-1/*"}}).output.size() > 1;
+  };
+  std::ofstream(header) << "// The first version.\n";
+  // A build is noted once the driver's own cache makes it quick.
+  for (int run = 0; run < 3; ++run) {
+    EXPECT_THAT(RunToEnd(build).output, HasSubstr("arguments 0 0"));
+    ASSERT_TRUE(Eventually([&] { return !recipes_wait(); }));
+  }
+  std::ofstream(header) << "#error the second version\n";
+  EXPECT_THAT(RunToEnd(build).output, HasSubstr("the second version"));
+}
+
 TEST_F(Sharing, AReloadAppliesGoodSettingsAndKeepsTheOldAfterAMistake) {
   ASSERT_TRUE(Start());
   Configure("[tenant.default]\nmemory = '512 MB'");
