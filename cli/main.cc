@@ -156,7 +156,7 @@ int Main(int argc, char** argv) {
   }
 
   std::setlocale(LC_CTYPE, "");
-  SilenceGrpc();
+  PrepareGrpc();
   const absl::Status status = actions.at(app.get_subcommands().front())();
   if (!status.ok()) PrintLine("clutch", Message(status));
   return std::fflush(stdout) == 0 ? ExitStatus(status) : 1;

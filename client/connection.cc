@@ -159,7 +159,7 @@ std::unique_ptr<Connection> Contact(Server server, bool named) {
 
 std::vector<std::unique_ptr<Connection>> Connection::ContactAll() {
   const SignalsBlocked blocked;
-  SilenceGrpc();
+  PrepareGrpc();
   std::vector<Server> servers = Server::Configured();
   const bool named = !servers.empty();
   if (!named) servers.push_back(Server::System());

@@ -58,7 +58,7 @@ int main(int argc, char** argv) try {
   if (options.is_private) options.config.clear();
   if (options.listen.starts_with(':')) options.listen.insert(0, "[::]");
 
-  SilenceGrpc();
+  PrepareGrpc();
   absl::Status status = options.listen.empty() || IsHostAndPort(options.listen)
                             ? absl::OkStatus()
                             : absl::InvalidArgumentError("--listen needs HOST:PORT");

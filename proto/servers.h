@@ -58,7 +58,8 @@ class Server {
 };
 
 absl::Status FromGrpc(const grpc::Status& status);
-// Clutch reports failures itself. GRPC_VERBOSITY brings gRPC's own lines back.
-void SilenceGrpc();
+// Call it first. It also silences gRPC unless GRPC_VERBOSITY is set: Clutch reports failures
+// itself.
+void PrepareGrpc();
 
 }  // namespace clutch
