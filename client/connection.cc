@@ -168,6 +168,7 @@ std::vector<std::unique_ptr<Connection>> Connection::ContactAll() {
     OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, nullptr);
 
   std::vector<std::future<std::unique_ptr<Connection>>> attempts;
+  attempts.reserve(servers.size());
   for (Server& server : servers) {
     attempts.push_back(std::async(attempts.empty() ? std::launch::deferred : std::launch::async,
                                   Contact, std::move(server), named));
