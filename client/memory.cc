@@ -220,6 +220,7 @@ std::shared_ptr<Memory> Memory::CreateSvm(Context& context, cl_svm_mem_flags fla
     create.set_flags(flags);
     create.set_size(size);
     create.set_shared(shared);
+    create.set_elsewhere(attempts.size() > 1);
     const wire::Answer answer = job.Call(request);
     Require(answer.numbers_size() == 1 && answer.numbers(0) != 0, CL_OUT_OF_RESOURCES);
     void* address = std::bit_cast<void*>(answer.numbers(0));

@@ -169,7 +169,13 @@ Created<Memory> Create(const wire::CreateSvm& request, Scope& scope) {
   const auto allocate = [&](size_t bytes) {
     return context->handle.api().clSVMAlloc(context->handle.get(), request.flags(), bytes, 0);
   };
-  void* allocation = allocate(page_bytes + kPageBytes);
+  // A CPU driver takes it from the heap, all of whose addresses a client may have reserved, as
+  // sanitizers do. A block this large lies outside the heap, and its untouched pages cost nothing.
+  constexpr size_t kOutsideHeapBytes = size_t{1} << 30;
+  void* allocation = nullptr;
+  if (request.elsewhere() && context->cpu_only)
+    allocation = allocate(std::max(page_bytes, kOutsideHeapBytes) + kPageBytes);
+  if (allocation == nullptr) allocation = allocate(page_bytes + kPageBytes);
   if (allocation == nullptr) return gpu::Check(CL_MEM_OBJECT_ALLOCATION_FAILURE, "clSVMAlloc");
   const uintptr_t address = RoundUp(reinterpret_cast<uintptr_t>(allocation), kPageBytes);
   char* start = std::bit_cast<char*>(address);

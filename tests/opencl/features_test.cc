@@ -1,4 +1,6 @@
 // Platforms, devices, images and shared virtual memory.
+#include <sys/mman.h>
+
 #include "tests/opencl/fixture.h"
 
 namespace clutch::test {
@@ -186,6 +188,20 @@ TEST_F(Svm, KernelsFollowTheApplicationsPointers) {
   EXPECT_EQ(Download(cl::Buffer(context, CL_MEM_USE_HOST_PTR, size_t{4096}, inner))[1000], 7U);
   void* both[] = {outer, inner};
   EXPECT_EQ(clEnqueueSVMFree(queue(), 2, both, nullptr, nullptr, 0, nullptr, nullptr), CL_SUCCESS);
+}
+
+TEST_F(Svm, AllocationAvoidsAddressesThatTheApplicationHasReserved) {
+  if (!IsCpu()) GTEST_SKIP();
+  void* first = clSVMAlloc(context(), CL_MEM_READ_WRITE, 64, 0);
+  ASSERT_NE(first, nullptr);
+  clSVMFree(context(), first);
+  constexpr size_t kAround = size_t{64} << 20;
+  void* reserved = mmap(static_cast<char*>(first) - kAround, 2 * kAround, PROT_NONE,
+                        MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE, -1, 0);
+  void* second = clSVMAlloc(context(), CL_MEM_READ_WRITE, 64, 0);
+  EXPECT_NE(second, nullptr);
+  clSVMFree(context(), second);
+  if (reserved != MAP_FAILED) munmap(reserved, 2 * kAround);
 }
 
 TEST_F(Svm, FineGrainIsAdvertisedExactlyWhereItWorks) {

@@ -259,6 +259,11 @@ void Platforms(const Arguments& arguments) {
 }  // namespace
 }  // namespace clutch::test
 
+// c-ares 1.18 loses one name when it resolves `localhost`.
+extern "C" [[gnu::visibility("default")]] const char* __lsan_default_suppressions() {  // NOLINT
+  return "leak:ares_strdup";
+}
+
 int main(int argc, char** argv) try {
   namespace test = clutch::test;
   const std::map<std::string, void (*)(const test::Arguments&)> parts = {

@@ -148,7 +148,7 @@ TEST_F(Sharing, WeightsDivideAContendedDevice) {
 }
 
 TEST_F(Sharing, AProgramThatWasBuiltAheadServesOnlyAnEqualBuild) {
-  ASSERT_TRUE(Start());
+  ASSERT_TRUE(Start("[worker]\nwarm = 0"));
   const std::string header = folder.path() / "version.h";
   const Command build = Actor({"build", "#include \"" + header + "\"\nkernel void k() {}"});
   const auto recipes_wait = [&] {
@@ -156,10 +156,10 @@ TEST_F(Sharing, AProgramThatWasBuiltAheadServesOnlyAnEqualBuild) {
   };
   std::ofstream(header) << "// The first version.\n";
   // A build is noted once the driver's own cache makes it quick.
-  for (int run = 0; run < 3; ++run) {
+  for (int run = 0; run < 5 && !recipes_wait(); ++run)
     EXPECT_THAT(RunToEnd(build).output, HasSubstr("arguments 0 0"));
-    ASSERT_TRUE(Eventually([&] { return !recipes_wait(); }));
-  }
+  ASSERT_TRUE(Start());
+  ASSERT_TRUE(Eventually([&] { return !recipes_wait(); }));
   std::ofstream(header) << "#error the second version\n";
   EXPECT_THAT(RunToEnd(build).output, HasSubstr("the second version"));
 }
