@@ -12,7 +12,6 @@ namespace amd = gpu::amd;
 using namespace std::chrono_literals;
 
 constexpr auto kProbeTimeout = 60s;
-constexpr cl_uint kNvidiaVendorId = 0x10de;
 
 template <typename Value, typename Info>
 Value Read(const Info& info, cl_uint name) {
@@ -164,7 +163,7 @@ absl::StatusOr<Inventory> TakeInventory(Launcher& launcher,
 
     const bool is_amd = amd::IsAmdGpu(candidate.offer.info);
     const bool is_nvidia =
-        Read<cl_uint>(candidate.offer.info, CL_DEVICE_VENDOR_ID) == kNvidiaVendorId;
+        Read<cl_uint>(candidate.offer.info, CL_DEVICE_VENDOR_ID) == gpu::kNvidiaVendorId;
     if (candidate.match.card) card_served[*candidate.match.card] = true;
     unmatched_amd_gpu |= is_amd && !candidate.match.card;
     admitted.kfd |= amd::IsRocm(candidate.offer.info);

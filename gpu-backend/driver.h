@@ -16,6 +16,8 @@ using InfoMap = std::map<cl_uint, std::string>;
 std::vector<std::string> InstalledDrivers();
 bool IsClutch(const std::string& library);
 
+inline constexpr cl_uint kNvidiaVendorId = 0x10de;
+
 struct Platform {
   cl_platform_id id;
   std::vector<cl_device_id> devices;

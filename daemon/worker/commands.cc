@@ -41,6 +41,7 @@ absl::StatusOr<Side> Resolve(const wire::Corner& corner, const Sizes& extent,
                              const Objects& objects, const Submission& submission) {
   Side side = {nullptr, ToSizes(corner.origin()), corner.row_pitch(), corner.slice_pitch()};
   ASSIGN_OR_RETURN(side.memory, MemoryIn(submission.context, objects, corner.memory()));
+  ASSIGN_OR_RETURN(side.memory, WithHandle(side.memory));
   const Sizes pitches = {1, side.row_pitch, side.slice_pitch};
   size_t last_byte = 0;
   for (size_t axis = 0; axis < extent.size(); ++axis) {
@@ -59,6 +60,7 @@ absl::Status SetArgument(const wire::Argument& argument, Kernel& kernel, const O
   using Kind = wire::Parameter;
   const uint32_t index = argument.index();
   if (index >= kernel.parameters.size()) return Malformed("a kernel has no such parameter");
+  kernel.brief.erase(index);
   const wire::Parameter::Kind kind = kernel.parameters[index];
   const cl_icd_dispatch& api = kernel.handle.api();
   const auto set = [&](size_t size, const void* value) {
@@ -88,7 +90,9 @@ absl::Status SetArgument(const wire::Argument& argument, Kernel& kernel, const O
     ASSIGN_OR_RETURN(const auto memory, MemoryIn(*kernel.context, objects, argument.memory()));
     if ((memory->pixel_bytes != 0) == (kind == Kind::IMAGE)) {
       kernel.bound[index] = memory;
-      return set(sizeof(void*), memory->handle.out());
+      if (!memory->make_handle) return set(sizeof(void*), memory->handle.out());
+      kernel.brief[index] = memory;
+      return absl::OkStatus();
     }
   }
   return Malformed("an argument is not of its parameter's kind");
@@ -117,6 +121,14 @@ absl::Status Enqueue(const wire::Launch& launch, Kernel& kernel, const Objects& 
   if (!kernel.refused.empty()) return kernel.refused.begin()->second;
   for (const auto& [index, object] : kernel.bound) {
     if (object.expired()) return Malformed("a launch uses a released argument");
+  }
+  std::vector<gpu::Memory> brief_handles;
+  for (const auto& [index, memory] : kernel.brief) {
+    ASSIGN_OR_RETURN(brief_handles.emplace_back(), memory.lock()->make_handle());
+    RETURN_IF_ERROR(
+        gpu::Check(submission.api.clSetKernelArg(kernel.handle.get(), index, sizeof(cl_mem),
+                                                 brief_handles.back().out()),
+                   "clSetKernelArg"));
   }
   if (!launch.svm_addresses().empty() && submission.context.version >= 200) {
     RETURN_IF_ERROR(gpu::Check(
@@ -209,10 +221,12 @@ absl::Status Enqueue(const wire::Fill& fill, const Objects& objects, Submission&
 }
 
 absl::Status Enqueue(const wire::Migrate& migrate, const Objects& objects, Submission& submission) {
+  std::vector<std::shared_ptr<Memory>> memories;
   std::vector<cl_mem> handles;
   for (const uint64_t id : migrate.memories()) {
     ASSIGN_OR_RETURN(const auto memory, MemoryIn(submission.context, objects, id));
-    handles.push_back(memory->handle.get());
+    ASSIGN_OR_RETURN(memories.emplace_back(), WithHandle(memory));
+    handles.push_back(memories.back()->handle.get());
   }
   if (submission.context.version < 120) return gpu::Check(CL_INVALID_OPERATION, "a migration");
   return submission.Enqueue("clEnqueueMigrateMemObjects", submission.api.clEnqueueMigrateMemObjects,

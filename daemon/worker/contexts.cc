@@ -31,6 +31,9 @@ Created<Context> Create(const wire::CreateContext& request, Scope& scope) {
     context->devices.push_back(device);
     context->version = std::min(context->version, gpu::OpenClVersion(device->handle));
     context->cpu_only &= gpu::IsCpu(device->handle);
+    context->brief_sub_buffers |=
+        gpu::QueryValue<cl_uint>(gpu::Api(device->handle).clGetDeviceInfo, device->handle,
+                                 CL_DEVICE_VENDOR_ID) == gpu::kNvidiaVendorId;
     scope.daemon.status().devices |= device->bit;
   }
   if (Device& first = *context->devices.front(); handles.size() == 1 && first.spare_context) {

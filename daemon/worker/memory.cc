@@ -83,7 +83,7 @@ Created<Memory> Parent(const Memory& child, uint64_t id, const Scope& scope) {
   if (parent->context != child.context) {
     return absl::InvalidArgumentError("a parent is of another context");
   }
-  return parent;
+  return WithHandle(std::move(parent));
 }
 
 }  // namespace
@@ -128,10 +128,15 @@ Created<Memory> Create(const wire::CreateBuffer& request, Scope& scope) {
       return memory;
     }
     const cl_buffer_region range = {place.offset(), memory->bytes};
-    ASSIGN_OR_RETURN(
-        memory->handle,
-        gpu::Memory::Create("clCreateSubBuffer", parent->handle.api().clCreateSubBuffer,
-                            parent->handle.get(), flags, CL_BUFFER_CREATE_TYPE_REGION, &range));
+    const auto make_handle = [whole = parent.get(), flags, range] {
+      return gpu::Memory::Create("clCreateSubBuffer", whole->handle.api().clCreateSubBuffer,
+                                 whole->handle.get(), flags, CL_BUFFER_CREATE_TYPE_REGION, &range);
+    };
+    if (memory->context->brief_sub_buffers) {
+      memory->make_handle = make_handle;
+    } else {
+      ASSIGN_OR_RETURN(memory->handle, make_handle());
+    }
     return memory;
   }
 

@@ -2,6 +2,15 @@
 
 namespace clutch::worker {
 
+absl::StatusOr<std::shared_ptr<Memory>> WithHandle(std::shared_ptr<Memory> memory) {
+  if (!memory->make_handle) return memory;
+  ASSIGN_OR_RETURN(gpu::Memory handle, memory->make_handle());
+  return std::make_shared<Memory>(Memory{.storage = memory,
+                                         .handle = std::move(handle),
+                                         .context = memory->context,
+                                         .bytes = memory->bytes});
+}
+
 absl::Status Objects::Claim(uint64_t id) {
   if (id <= last_id_) return absl::InvalidArgumentError(absl::StrCat("the id ", id, " is reused"));
   if (entries_.size() >= kMaxObjects) {

@@ -32,6 +32,9 @@ struct Context {
   int version = 0;
   // Memory of a CPU device comes from this process, where no other job has ever been.
   bool cpu_only = false;
+  // NVIDIA's driver crashes when overlapping sub-buffers are held at once, and the client holds
+  // each for longer than its application does. So there, a sub-buffer is made anew for each use.
+  bool brief_sub_buffers = false;
   gpu::Queue clearing_queue;
   // Commands wait for this, so that they never see what new memory held before.
   gpu::Event clearing;
@@ -59,7 +62,12 @@ struct Memory {
   size_t pixel_bytes = 0;
   std::span<char> svm;
   bool zero_copy = false;
+  // Set instead of `handle` for a brief sub-buffer.
+  std::function<absl::StatusOr<gpu::Memory>()> make_handle;
 };
+
+// The memory object itself, or a stand-in with a handle if it has none.
+absl::StatusOr<std::shared_ptr<Memory>> WithHandle(std::shared_ptr<Memory> memory);
 
 struct Sampler {
   gpu::Sampler handle;
@@ -91,6 +99,8 @@ struct Kernel {
   std::vector<wire::Parameter::Kind> parameters;
   // A driver need not keep its arguments alive, so a launch first checks that they are.
   absl::flat_hash_map<uint32_t, std::weak_ptr<void>> bound;
+  // Those that must be set again for each launch.
+  absl::flat_hash_map<uint32_t, std::weak_ptr<Memory>> brief;
   // The client sends each value once, so a refused one spoils launches until it is replaced.
   absl::flat_hash_map<uint32_t, absl::Status> refused;
   Tally* tally = nullptr;
