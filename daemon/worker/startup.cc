@@ -1,6 +1,5 @@
 #include "daemon/worker/startup.h"
 
-#include <sched.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
@@ -23,9 +22,6 @@ absl::Status PrepareProcess(const wire::WorkerSetup& setup) {
   std::signal(SIGABRT, [](int) { _exit(128 + SIGABRT); });
   std::signal(SIGPIPE, SIG_IGN);
   prctl(PR_SET_TIMERSLACK, 5000);
-  // Otherwise each command that wakes a thread of the driver loses the core to it, mid-batch.
-  const sched_param no_priority = {};
-  sched_setscheduler(0, SCHED_BATCH, &no_priority);
 
   const Fd output(memfd_create("clutch-output", 0));
   if (!output || dup2(output.get(), STDOUT_FILENO) < 0) return SystemError("cannot capture output");
