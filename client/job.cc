@@ -172,46 +172,62 @@ void Job::AddAndWait(std::shared_ptr<Node> node, absl::FunctionRef<bool()> done,
 void Job::Wait(absl::FunctionRef<bool()> done, const Queue* queue) {
   Require(!inherited() || done(), CL_OUT_OF_RESOURCES);
   ++waiters_;
-  Serve(done, queue, false, -1us);
+  Serve({done, queue}, -1us);
   --waiters_;
   WakeBackgroundIfNeeded();
 }
 
-void Job::Serve(absl::FunctionRef<bool()> done, const Queue* queue, bool background,
-                std::chrono::microseconds timeout) {
-  while (!done()) {
+void Job::Serve(Waiter waiter, std::chrono::microseconds timeout) {
+  while (!waiter.done()) {
     const Channel::Snapshot seen = channel_.Observe();
     const bool pumped = Pump();
-    if (pumped && done()) return;
-    if (DoChore(queue, background || lost()) || pumped) continue;
-    if (done()) return;
-    if (!background) WakeBackgroundIfNeeded();
-    if (listening_ || lost()) {
-      changed_.wait(BigLock());
+    if (pumped && waiter.done()) break;
+    if (DoChore(waiter) || pumped) continue;
+    if (waiter.done()) break;
+    if (!waiter.background) WakeBackgroundIfNeeded();
+    if (listener_ != nullptr || lost()) {
+      Sleep(waiter);
     } else {
-      Listen(seen, timeout);
+      Listen(waiter, seen, timeout);
     }
-    if (background) return;
+    if (waiter.background) break;
   }
+  HandOverListening();
 }
 
 void Job::AddChore(Command& command) { chores_.push_back(&command); }
 
-bool Job::DoChore(const Queue* queue, bool any_queue) {
-  const auto chore = std::ranges::find_if(
-      chores_, [&](const Command* command) { return any_queue || command->queue() == queue; });
+std::deque<Command*>::iterator Job::FindChore(const Waiter& waiter) {
+  return std::ranges::find_if(chores_, [&](const Command* command) {
+    return waiter.background || lost() || command->queue() == waiter.queue;
+  });
+}
+
+bool Job::DoChore(const Waiter& waiter) {
+  const auto chore = FindChore(waiter);
   if (chore == chores_.end()) return false;
   Command& command = **chore;
   chores_.erase(chore);
+  HandOverListening();
   command.RunChore();
   graph.Run();
   WakeWaiters();
   return true;
 }
 
-void Job::Listen(Channel::Snapshot seen, std::chrono::microseconds timeout) {
-  if (channel_.backlog_bytes() == 0 && need_room_.empty()) seen.consumed.reset();
-  listening_ = true;
+void Job::Sleep(Waiter& waiter) {
+  waiter.woken = false;
+  sleepers_.push_back(&waiter);
+  std::unique_lock lock(BigLock(), std::adopt_lock);
+  waiter.wake.wait(lock, [&] { return waiter.woken; });
+  lock.release();
+  std::erase(sleepers_, &waiter);
+}
+
+void Job::Listen(Waiter& waiter, Channel::Snapshot seen, std::chrono::microseconds timeout) {
+  listens_for_room_ = AwaitsRoom();
+  if (!listens_for_room_) seen.consumed.reset();
+  listener_ = &waiter;
   // Behind a deep backlog the answer is far off, and on a small machine the worker needs the core.
   const bool polls = graph.unfinished().size() <= kShallowBacklog || UsableCores() > 4;
   bool closed = false;
@@ -222,22 +238,35 @@ void Job::Listen(Channel::Snapshot seen, std::chrono::microseconds timeout) {
       closed = !channel_.Sleep(seen, {&waker, 1}, timeout).ok();
     }
   }
-  listening_ = false;
+  listener_ = nullptr;
   if (interrupted_.exchange(false)) listener_waker_.Clear();
   if (closed && !lost()) Lose("");
-  if (waiters_ != 0 || background_ == Background::kAwake) changed_.notify_all();
 }
 
 void Job::WakeWaiters() {
-  if (inherited() || (waiters_ == 0 && background_ != Background::kAwake)) return;
-  changed_.notify_all();
-  if (listening_ && !interrupted_.exchange(true)) listener_waker_.Wake();
+  if (inherited()) return;
+  const auto has_work = [this](const Waiter& waiter) {
+    return waiter.done() || FindChore(waiter) != chores_.end();
+  };
+  for (Waiter* sleeper : sleepers_) {
+    if (!sleeper->woken && has_work(*sleeper)) sleeper->Wake();
+  }
+  if (listener_ != nullptr &&
+      (lost() || AwaitsRoom() > listens_for_room_ || has_work(*listener_)) &&
+      !interrupted_.exchange(true)) {
+    listener_waker_.Wake();
+  }
+}
+
+void Job::HandOverListening() {
+  if (inherited() || listener_ != nullptr || sleepers_.empty()) return;
+  if (std::ranges::none_of(sleepers_, &Waiter::woken)) sleepers_.front()->Wake();
 }
 
 bool Job::NeedsBackground() const {
   if (!chores_.empty()) return true;
   return waiters_ == 0 && !lost() &&
-         (attention_ > 0 || !need_room_.empty() || channel_.backlog_bytes() != 0 ||
+         (attention_ > 0 || AwaitsRoom() ||
           (graph.held() != 0 && graph.held() != graph.unfinished().size()));
 }
 
@@ -257,10 +286,10 @@ void Job::RunBackground() {
   while (!lost() || !chores_.empty()) {
     const bool idle = idle_ticks >= kTicksUntilIdle && !active_;
     if (NeedsBackground()) {
-      Serve([this] { return !NeedsBackground(); }, nullptr, true, idle ? 1s : kTick);
+      Serve({.done = [this] { return !NeedsBackground(); }, .background = true}, idle ? 1s : kTick);
     } else {
       Nap(!idle ? kTick : graph.unfinished().empty() ? -1ms : 1s);
-      while (!listening_ && Pump()) {
+      while (listener_ == nullptr && Pump()) {
       }
     }
     if (std::chrono::steady_clock::now() < next_tick) continue;

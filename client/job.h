@@ -84,14 +84,34 @@ class Job {
  private:
   enum class State { kOpen, kLost, kInherited };
 
+  // A thread that is in Serve().
+  struct Waiter {
+    void Wake() {
+      woken = true;
+      wake.notify_one();
+    }
+
+    absl::FunctionRef<bool()> done;
+    // It does the chores of this queue, or of all if it is the background thread.
+    const Queue* queue = nullptr;
+    bool background = false;
+    bool woken = false;
+    std::condition_variable wake;
+  };
+
   Job(const Connection& connection, OpenedJob opened);
 
   void Handle(wire::Reply& reply);
-  void Serve(absl::FunctionRef<bool()> done, const Queue* queue, bool background,
-             std::chrono::microseconds timeout);
-  bool DoChore(const Queue* queue, bool any_queue);
-  void Listen(Channel::Snapshot seen, std::chrono::microseconds timeout);
+  void Serve(Waiter waiter, std::chrono::microseconds timeout);
+  std::deque<Command*>::iterator FindChore(const Waiter& waiter);
+  bool DoChore(const Waiter& waiter);
+  void Sleep(Waiter& waiter);
+  void Listen(Waiter& waiter, Channel::Snapshot seen, std::chrono::microseconds timeout);
+  bool AwaitsRoom() const { return channel_.backlog_bytes() != 0 || !need_room_.empty(); }
+  // Wakes those that have something to do.
   void WakeWaiters();
+  // Has another waiter take over the channel, if nobody listens to it.
+  void HandOverListening();
   bool NeedsBackground() const;
   void WakeBackgroundIfNeeded();
   void RunBackground();
@@ -118,11 +138,12 @@ class Job {
 
   // One waiting thread listens to the channel; the others wait for it.
   int waiters_ = 0;
-  bool listening_ = false;
+  Waiter* listener_ = nullptr;
+  bool listens_for_room_ = false;
+  std::vector<Waiter*> sleepers_;
   std::atomic<bool> interrupted_ = false;
   Waker listener_waker_;
   Spinner spinner_;
-  std::condition_variable_any changed_;
 
   enum class Background { kAwake, kNapping, kParked } background_ = Background::kAwake;
   bool active_ = false;
