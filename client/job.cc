@@ -66,7 +66,9 @@ void Job::Send(const wire::Request& request, size_t payload_bytes,
   const bool had_backlog = channel_.backlog_bytes() != 0;
   channel_.Send(request, payload_bytes, write_payload);
   if (!had_backlog && channel_.backlog_bytes() != 0) WakeWaiters();
-  WakeBackgroundIfNeeded();
+  active_ = true;
+  // The command that is sending still counts as held, so the graph's needs are left to Settle().
+  if (AwaitsRoom() || background_ == Background::kParked) WakeBackgroundIfNeeded();
 }
 
 void Job::SendDescriptor(int fd) {
