@@ -152,7 +152,9 @@ TEST_F(Sharing, AProgramThatWasBuiltAheadServesOnlyAnEqualBuild) {
   const std::string header = folder.path() / "version.h";
   const Command build = Actor({"build", "#include \"" + header + "\"\nkernel void k() {}"});
   const auto recipes_wait = [&] {
-    return RunToEnd({{"find", state, "-path", "*/clutch-recent-builds-1/*"}}).output.size() > 1;
+    return !RunToEnd({{"find", state, "-path", "*/clutch-recent-builds-1/*", "-exec", "grep", "-l",
+                       header, "{}", "+"}})
+                .output.empty();
   };
   std::ofstream(header) << "// The first version.\n";
   // A build is noted once the driver's own cache makes it quick.
