@@ -37,20 +37,24 @@ class Soak {
 
  private:
   Command NextCommand() {
-    Command command = site_.Actor(
-        {"solve", std::to_string(1 + random_() % 40), random_() % 8 == 0 ? "262144" : "1024"});
+    // Jobs last some seconds, so that most clients have one and few are starting or exiting.
+    const size_t steps = 1 + random_() % 40;
+    Command command =
+        site_.Actor({"solve", std::to_string(steps), random_() % 8 == 0 ? "262144" : "1024",
+                     std::to_string((3000 + random_() % 8000) / steps)});
     if (random_() % 4 == 0) command.environment["CLUTCH_TRANSPORT"] = "grpc";
     return random_() % 8 == 0 ? site_.Remotely(command) : command;
   }
 
   void Wave(size_t jobs, size_t at_once) {
     for (size_t started = 0; started < jobs || !clients_.empty();) {
-      for (; started < jobs && clients_.size() < at_once; ++started) {
+      if (started < jobs && clients_.size() < at_once) {
+        ++started;
         if (random_() % 8 == 0) Harm();
         clients_.emplace_back(NextCommand());
       }
       std::erase_if(clients_, [this](Client& client) { return Judge(client); });
-      std::this_thread::sleep_for(5ms);
+      std::this_thread::sleep_for(50ms);
     }
   }
 

@@ -60,11 +60,14 @@ struct Solver {
   cl_uint steps = 0;
 };
 
-// STEPS WORDS
+// STEPS WORDS [MILLISECONDS between steps]
 void Solve(const Arguments& arguments) {
   const Gpu gpu;
   Solver solver(gpu, std::stoul(arguments.at(1)));
-  while (solver.steps < std::stoul(arguments.at(0))) solver.Step();
+  while (solver.steps < std::stoul(arguments.at(0))) {
+    solver.Step();
+    if (arguments.size() > 2) std::this_thread::sleep_for(1ms * std::stoi(arguments[2]));
+  }
   Say("solved");
 }
 
