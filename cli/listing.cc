@@ -163,7 +163,8 @@ absl::Status Inspect(uint64_t id, bool json) {
        MemoryOf(job) + If(job.has_kernel_memory_bytes(),
                           " (the kernel charges " + FormatSize(job.kernel_memory_bytes()) + ")")},
       {"Time", absl::StrCat(FormatSeconds(job.device_seconds()), " on the device in ",
-                            FormatSeconds(job.age_seconds()), ", ", job.launches(), " launches")},
+                            FormatSeconds(job.age_seconds()), ", ", job.launches(),
+                            job.launches() == 1 ? " launch" : " launches")},
       {"Moved",
        If(inspection.has_detail(), FormatSize(detail.bytes_to_device()) + " to the device, " +
                                        FormatSize(detail.bytes_from_device()) + " from it")},
