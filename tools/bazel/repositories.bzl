@@ -25,7 +25,7 @@ def builtin_stand_ins():
         "python/BUILD": "",
         "python/defs.bzl": _native("py_binary", "py_library", "py_test"),
     })
-    stand_in(name = "bazel_skylib", files = {"lib/BUILD": ""})
+    stand_in(name = "bazel_skylib", files = {"bzl_library.bzl": "def bzl_library(**kw):\n    pass\n"})
     stand_in(name = "remote_coverage_tools", files = {
         "BUILD": "filegroup(name = 'coverage_report_generator', visibility = ['//visibility:public'])\n" +
                  "filegroup(name = 'lcov_merger', visibility = ['//visibility:public'])\n",
