@@ -97,7 +97,7 @@ TEST_F(Operation, InspectShowsWhatAJobIsDoingAndWaitsFor) {
 
 TEST_F(Operation, UsersTextStaysText) {
   ASSERT_TRUE(StartRemote());
-  Command command = Actor({"solve", "1", "64", "\033[2J\nforged\xff"});
+  Command command = Actor({"solve", "1", "64", "0", "\033[2J\nforged\xff"});
   EXPECT_TRUE(Solves(command));
   EXPECT_THAT(RunToEnd(Clutch({"ps", "--all"})).output, HasSubstr("\\x1b[2J\\x0aforged"));
   EXPECT_EQ(RunToEnd(Clutch({"grant", "two\nlines", "--out", folder.path() / "x.pem"})).status, 2);
