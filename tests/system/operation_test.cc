@@ -79,8 +79,14 @@ TEST_F(Operation, AMillionLaunchesGrowNeitherSideAndAnIdleDaemonIsSmall) {
 TEST_F(Operation, InspectShowsWhatAJobIsDoingAndWaitsFor) {
   ASSERT_TRUE(Start());
   Process stuck(Actor({"stuck"}));
+  ASSERT_TRUE(stuck.Await("stuck"));
   const std::string id = IdOf(AwaitJob(stuck, "waiting"));
-  const Json detail = Query({"inspect", id})["detail"];
+  // The client reports what it holds only now and then.
+  Json detail;
+  Eventually([&] {
+    detail = Query({"inspect", id})["detail"];
+    return detail["queues"][0]["blocked"] == "churn";
+  });
   EXPECT_EQ(detail["queues"][0]["blocked"], "churn");
   EXPECT_THAT(detail["queues"][0]["waits_for"], HasSubstr("user event"));
   EXPECT_EQ(detail["kernels"][0]["launches"], 3);
