@@ -1,0 +1,132 @@
+// The platform, its devices and contexts, and the symbols that a loader looks for.
+#include "absl/strings/str_cat.h"
+#include "gpu-backend/driver.h"
+#include "tests/sim_gpu/entries.h"
+
+namespace clutch::sim {
+namespace {
+
+void GetPlatforms(cl_uint capacity, cl_platform_id* platforms, cl_uint* count) {
+  if (capacity != 0) *platforms = ThePlatform().handle();
+  if (count != nullptr) *count = 1;
+}
+
+void GetPlatformInfo(cl_platform_id, cl_uint name, size_t capacity, void* value, size_t* size) {
+  if (name == CL_PLATFORM_NAME) return Result{capacity, value, size}.Text("Simulated GPU");
+  Try(Pocl().clGetPlatformInfo(ThePlatform().pocl, name, capacity, value, size));
+}
+
+void GetDevices(cl_platform_id, cl_device_type type, cl_uint capacity, cl_device_id* handles,
+                cl_uint* count) {
+  std::vector<Device>& devices = ThePlatform().devices;
+  if (!(type & (CL_DEVICE_TYPE_GPU | CL_DEVICE_TYPE_DEFAULT))) Try(CL_DEVICE_NOT_FOUND);
+  for (size_t i = 0; i < capacity && i < devices.size(); ++i) handles[i] = devices[i].handle();
+  if (count != nullptr) *count = devices.size();
+}
+
+void GetDeviceInfo(cl_device_id, cl_uint name, size_t capacity, void* value, size_t* size) {
+  const Habits& habits = TheSettings().habits;
+  const Result result = {capacity, value, size};
+  switch (name) {
+    case CL_DEVICE_PLATFORM:
+      return result.Value<cl_platform_id>(ThePlatform().handle());
+    case CL_DEVICE_TYPE:
+      return result.Value<cl_device_type>(CL_DEVICE_TYPE_GPU);
+    case CL_DEVICE_NAME:
+      return result.Text(absl::StrCat("Simulated GPU (", habits.name, ")"));
+    case CL_DEVICE_VENDOR_ID:
+      return result.Value<cl_uint>(habits.vendor_id);
+    case CL_DEVICE_GLOBAL_MEM_SIZE:
+    case CL_DEVICE_MAX_MEM_ALLOC_SIZE:
+      return result.Value<cl_ulong>(TheSettings().memory_bytes);
+    case CL_DEVICE_HOST_UNIFIED_MEMORY:
+    case CL_DEVICE_PARTITION_MAX_SUB_DEVICES:
+      return result.Value<cl_uint>(0);
+    case CL_DEVICE_EXECUTION_CAPABILITIES:
+      return result.Value<cl_bitfield>(CL_EXEC_KERNEL);
+    case CL_DEVICE_BUILT_IN_KERNELS:
+    case CL_DEVICE_IL_VERSION:
+      return result.Text("");
+    case CL_DEVICE_MAX_WORK_GROUP_SIZE:
+      return result.Value<size_t>(habits.device_group_limit);
+    case CL_DEVICE_SVM_CAPABILITIES:
+      return result.Value<cl_bitfield>(habits.has_svm ? CL_DEVICE_SVM_COARSE_GRAIN_BUFFER : 0);
+    case CL_DEVICE_QUEUE_PROPERTIES:
+      return result.Value<cl_bitfield>(
+          CL_QUEUE_PROFILING_ENABLE |
+          (habits.reports_out_of_order ? CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE : 0));
+    default:
+      Try(Pocl().clGetDeviceInfo(ThePlatform().cpu, name, capacity, value, size));
+  }
+}
+
+void KeepDevice(cl_device_id) {}
+
+cl_context CreateContext(const cl_context_properties*, cl_uint count, const cl_device_id* devices,
+                         void (*)(const char*, const void*, size_t, void*), void*) {
+  const auto context = std::make_shared<Context>();
+  context->devices.assign(devices, devices + count);
+  context->inner =
+      gpu::Context(Make(Pocl().clCreateContext, nullptr, 1, &ThePlatform().cpu, nullptr, nullptr));
+  return Context::Publish(context);
+}
+
+void* FindFunction(const char* name) {
+  const std::map<std::string_view, void*> functions = {
+      {"clIcdGetPlatformIDsKHR", reinterpret_cast<void*>(Table().clGetPlatformIDs)},
+      {"clGetPlatformInfo", reinterpret_cast<void*>(Table().clGetPlatformInfo)}};
+  return functions.contains(name) ? functions.at(name) : nullptr;
+}
+
+}  // namespace
+
+Platform::Platform() {
+  const auto platforms = gpu::OpenDriver("libpocl.so.2");
+  if (!platforms.ok() || platforms->empty()) Crash("PoCL does not load, or has no device");
+  pocl = platforms->front().id;
+  cpu = platforms->front().devices.front();
+}
+
+std::string Platform::DescribeCounts() const {
+  std::string counts = absl::StrCat("queues ", queues.load(), " pins ", pins.load(),
+                                    " allocations ", allocations.load(), " bytes");
+  for (const Device& device : devices) absl::StrAppend(&counts, " ", device.used_bytes.load());
+  return counts;
+}
+
+Platform& ThePlatform() {
+  static Platform& platform = *new Platform;
+  return platform;
+}
+
+const cl_icd_dispatch& Table() {
+  static const cl_icd_dispatch filled = [] {
+    cl_icd_dispatch table = {};
+    for (const auto add : {AddPlatformEntries, AddQueueEntries, AddMemoryEntries, AddCommandEntries,
+                           AddProgramEntries, AddKernelEntries}) {
+      add(table);
+    }
+    return table;
+  }();
+  return filled;
+}
+
+void AddPlatformEntries(cl_icd_dispatch& table) {
+  SIM_ENTRY(clGetPlatformIDs, GetPlatforms);
+  SIM_ENTRY(clGetPlatformInfo, GetPlatformInfo);
+  SIM_ENTRY(clGetDeviceIDs, GetDevices);
+  SIM_ENTRY(clGetDeviceInfo, GetDeviceInfo);
+  SIM_ENTRY(clRetainDevice, KeepDevice);
+  SIM_ENTRY(clReleaseDevice, KeepDevice);
+  SIM_ENTRY(clCreateContext, CreateContext);
+  SIM_ENTRY(clRetainContext, Context::Retain);
+  SIM_ENTRY(clReleaseContext, Context::Release);
+  table.clCreateSubDevices = [](auto...) { return CL_INVALID_VALUE; };
+  table.clGetExtensionFunctionAddress = FindFunction;
+}
+
+}  // namespace clutch::sim
+
+extern "C" [[gnu::visibility("default")]] void* clGetExtensionFunctionAddress(const char* name) {
+  return clutch::sim::FindFunction(name);
+}

@@ -1,0 +1,51 @@
+// What the simulated GPU is like, from its SIM_GPU_* variables. docs/testing.md lists them.
+#pragma once
+
+#include <CL/cl_icd.h>
+
+#include <string>
+
+namespace clutch::sim {
+
+struct Habits {
+  enum class HostPointers {
+    // The pages are pinned, and the device has a copy that maps and unmaps keep current.
+    kPinnedCopy,
+    // The same with no pin, and a copy within the buffer goes through the pages.
+    kHiddenCopy,
+    kInPlace
+  };
+  enum class Failures {
+    // Nothing else notices: even the commands that wait for a failed one run, and succeed.
+    kIsolated,
+    kReachWaiters,
+    // Every later command of the context fails too.
+    kSticky
+  };
+
+  const char* name;
+  cl_uint vendor_id;
+  HostPointers host_pointers;
+  Failures failures;
+  size_t device_group_limit = 1024;
+  // Kernels report a limit of 256.
+  size_t largest_group_run = 1024;
+  bool reports_out_of_order = true;
+  bool has_svm = true;
+  bool crashes_on_overlapping_sub_buffers = false;
+};
+
+struct Settings {
+  Habits habits;
+  uint64_t memory_bytes;
+  uint32_t devices;
+  uint32_t seed;
+  std::string faults;
+};
+
+const Settings& TheSettings();
+
+// For a mistake in a test, or a habit of crashing.
+[[noreturn]] void Crash(const std::string& why);
+
+}  // namespace clutch::sim
