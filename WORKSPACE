@@ -11,6 +11,12 @@ new_local_repository(
     path = ".deps/protobuf",
 )
 
+new_local_repository(
+    name = "boost_source",
+    build_file = "//tools/bazel:boost_source.BUILD",
+    path = ".deps/boost",
+)
+
 load("//tools/bazel:system.bzl", "system_libraries")
 
 system_libraries(

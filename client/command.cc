@@ -2,13 +2,15 @@
 
 #include <algorithm>
 
+#include "client/memory.h"
+
 namespace clutch::client {
 
 WaitList Command::CheckWaitList(const Context& context, cl_uint count, const cl_event* events) {
   Require((count == 0) == (events == nullptr), CL_INVALID_EVENT_WAIT_LIST);
   WaitList waits;
   for (cl_event event : std::span(events, count)) {
-    waits.push_back(&From(event, CL_INVALID_EVENT_WAIT_LIST));
+    waits.push_back(From(event, CL_INVALID_EVENT_WAIT_LIST).Share());
     Require(&waits.back()->context() == &context, CL_INVALID_CONTEXT);
   }
   return waits;
@@ -35,7 +37,7 @@ void Command::DescribeHeld(const Graph& graph, wire::ClientState& state) {
   absl::flat_hash_map<const Node*, wire::ClientState::Queue*> by_first;
   for (const auto& node : graph.unfinished()) {
     const auto& command = static_cast<const Command&>(*node);
-    if (command.handed_over() || !command.queue_) continue;
+    if (command.handed_over() || !command.queue_ || command.type_ == kFinish) continue;
     if (!by_queue.contains(command.queue()) && by_queue.size() == kMaxQueues) continue;
     auto*& entry = by_queue[command.queue()];
     if (entry == nullptr) {
@@ -68,12 +70,46 @@ cl_int Command::status() const {
 void Command::Prepare(Queue& queue, bool has_event, bool blocking) {
   queue_ = queue.Share();
   context_ = queue.context;
+  has_event_ = has_event && !blocking;
   watched_ = has_event || blocking || !queue.in_order();
   timed_ = has_event && queue.profiling();
+  if (memory_error_ != CL_SUCCESS) Fail(memory_error_);
+}
+
+void Command::Use(Memory& memory, size_t offset, size_t size) {
+  const Memory& root = memory.root();
+  Keep(memory.Share());
+  if (root.creation_error != CL_SUCCESS) memory_error_ = root.creation_error;
+  if (root.mirror() == nullptr) return;
+  const std::span<char> rest = root.mirror()->host().subspan(memory.offset_in_root() + offset);
+  host_uses_.push_back({&root, rest.first(std::min({size, memory.size - offset, rest.size()}))});
+}
+
+bool Command::Start() {
+  if (started_) return true;
+  for (const auto& [root, bytes] : host_uses_) {
+    // What a kernel does through another object reaches the application's memory when it finishes.
+    if (root->aliased() ? !context().order.MayCopy(*this, bytes)
+                        : !context().order.MayUse(*this, bytes)) {
+      return false;
+    }
+  }
+  for (const auto& [root, bytes] : host_uses_) root->mirror()->ToDevice(bytes);
+  return started_ = true;
+}
+
+void Command::Attempt(absl::FunctionRef<void()> step) {
+  try {
+    step();
+  } catch (const Refusal& refusal) {
+    Fail(refusal.code);
+  } catch (const std::exception&) {
+    Fail(CL_OUT_OF_HOST_MEMORY);
+  }
 }
 
 void Command::Advance() {
-  if (!submitted_ && error() == 0 && startable()) Proceed();
+  if (!submitted_ && error() == 0 && startable() && Start()) Attempt([this] { Proceed(); });
   if (!callbacks_.empty() && error() == 0) FireCallbacks(status());
   EndIfIdle();
 }
@@ -97,6 +133,9 @@ void Command::SendPiece(wire::Request& request, Piece piece, size_t payload_byte
     }
   }
   request.set_lane(lane_->id);
+  request.set_follows_previous(std::ranges::any_of(positions_, [this](Position position) {
+    return position.lane == lane_->id && position.serial == lane_->last_serial();
+  }));
   request.set_watched(watched_ || request.has_transfer());
   request.set_timed(timed_);
   request.set_call(call_);
@@ -107,8 +146,8 @@ void Command::SendPiece(wire::Request& request, Piece piece, size_t payload_byte
   ++pieces_;
 }
 
-void Command::SendMarkerIfTimed() {
-  if (!timed_) return;
+void Command::SendMarkerIfNeeded() {
+  if (!timed_ && !(has_event_ && unfinished_dependencies() != 0 && !positions_.empty())) return;
   wire::Request request;
   request.mutable_marker();
   SendPiece(request);
@@ -116,6 +155,7 @@ void Command::SendMarkerIfTimed() {
 
 void Command::Submitted(bool hold_dependents) {
   submitted_ = true;
+  for (const HostUse& use : host_uses_) hold_dependents |= use.root->aliased();
   if (!hold_dependents && error() == 0) job().graph.HandOver(*this);
 }
 
@@ -125,7 +165,6 @@ bool Command::RetirePiece(Piece piece, const wire::Progress& progress,
   bool sound = true;
   if (progress.error() != CL_SUCCESS) {
     Fail(progress.error());
-    queue_->NoteFailure(progress.error());
   } else {
     if (progress.times_size() == 4) {
       if (times_.empty()) times_.assign(progress.times().begin(), progress.times().end());
@@ -145,12 +184,7 @@ void Command::AskForChore() {
 }
 
 void Command::RunChore() {
-  try {
-    DoChore();
-  } catch (const Refusal& refusal) {
-    Fail(refusal.code);
-    queue_->NoteFailure(refusal.code);
-  }
+  Attempt([this] { DoChore(); });
   chore_asked_ = false;
   AddBusy(-1);
 }
@@ -161,13 +195,21 @@ void Command::AddBusy(int change) {
 }
 
 void Command::OnFinish() {
+  // A job that is lost may be leaving at exit, when the application has freed its memory.
+  if (started_ && !job().lost()) {
+    for (const auto& [root, bytes] : host_uses_) root->mirror()->ToHost(bytes);
+  }
+  host_uses_.clear();
   Conclude();
   if (timed_from_ && !times_.empty() && !timed_from_->times_.empty()) {
     std::copy_n(timed_from_->times_.begin(), 3, times_.begin());
   }
   timed_from_.reset();
   kept_.clear();
-  if (queue_) queue_->OnFinished(*this);
+  if (queue_) {
+    context().order.Retire(*this);
+    context().failures.Retire(*this);
+  }
   FireCallbacks(error());
 }
 
@@ -194,7 +236,7 @@ void Command::FireCallbacks(cl_int status) {
 }
 
 void Marker::Proceed() {
-  SendMarkerIfTimed();
+  SendMarkerIfNeeded();
   Submitted();
 }
 
@@ -207,11 +249,10 @@ void HostCommand::Proceed() {
   if (unfinished_dependencies() != 0) return;
   if (step_ == Step::kNew) {
     step_ = Step::kTiming;
-    SendMarkerIfTimed();
+    SendMarkerIfNeeded();
   }
   if (step_ == Step::kTiming && !has_pieces()) {
     step_ = Step::kRunning;
-    AddBusy(1);
     PostNativeKernel([this] {
       work_();
       const std::lock_guard lock(BigLock());
@@ -220,9 +261,10 @@ void HostCommand::Proceed() {
       AddBusy(-1);
       job().Settle();
     });
+    AddBusy(1);
   }
   if (step_ == Step::kRan) {
-    SendMarkerIfTimed();
+    SendMarkerIfNeeded();
     Submitted();
   }
 }
@@ -240,7 +282,7 @@ void UserEvent::Set(cl_int status) {
   Require(!set_, CL_INVALID_OPERATION);
   job().RequireAlive();
   set_ = true;
-  if (status < 0) Fail(status);
+  if (status < 0) job().graph.Fail(*this, status, true);
   Submitted(true);
   job().graph.Wake(*this);
   job().Settle();

@@ -5,6 +5,9 @@
 
 namespace clutch::client {
 
+// The type of what clFinish waits for.
+inline constexpr cl_command_type kFinish = 0;
+
 class Command : public Object<Command, _cl_event, CL_INVALID_EVENT>, public Node {
  public:
   using Callback = void(CL_CALLBACK*)(cl_event, cl_int, void*);
@@ -24,14 +27,20 @@ class Command : public Object<Command, _cl_event, CL_INVALID_EVENT>, public Node
   cl_int status() const;
   // Queued, submitted, started and ended; empty until known.
   std::span<const cl_ulong> times() const { return times_; }
-  // Whether a write's bytes are all out of the application's memory.
-  virtual bool has_captured_source() const { return false; }
+  // Whether it is a write whose bytes are all out of the application's memory, and which the
+  // application can see only through other commands.
+  virtual bool is_hidden_write() const { return false; }
+  // Whether the worker has some of it.
+  bool has_pieces() const { return pieces_ != 0; }
 
   void Prepare(Queue& queue, bool has_event, bool blocking);
   // Its request carries this call number, if that is not zero.
   void AskForVerdict(uint64_t call) { call_ = call; }
   // Keeps the object alive until the command has finished.
   void Keep(std::shared_ptr<void> object) { kept_.push_back(std::move(object)); }
+  // Comes before it is enqueued: it works on the memory, or on that many of a buffer's bytes.
+  void Use(Memory& memory, size_t offset = 0, size_t size = SIZE_MAX);
+  void Fail(cl_int error) { job().graph.Fail(*this, error); }
   void AddCallback(cl_int trigger, Callback function, void* data);
   // Profiling counts from the start of this earlier command.
   void TimeFrom(std::shared_ptr<Command> first) { timed_from_ = std::move(first); }
@@ -39,6 +48,8 @@ class Command : public Object<Command, _cl_event, CL_INVALID_EVENT>, public Node
   // False if the payload is not what the piece expects.
   bool RetirePiece(Piece piece, const wire::Progress& progress, std::span<const char> payload);
   void RunChore();
+
+  Order::Place place;
 
  protected:
   // Does what can be done now, without letting go of the lock. It is called when the command is
@@ -55,15 +66,15 @@ class Command : public Object<Command, _cl_event, CL_INVALID_EVENT>, public Node
   void SendPiece(
       wire::Request& request, Piece piece = {}, size_t payload_bytes = 0,
       Channel::PayloadWriter write_payload = [](char*) {});
-  // Where there is nothing to send, gets the device's time if the event needs it.
-  void SendMarkerIfTimed();
+  // Where there is nothing to send, gets what its event needs: the device's time, and prompt word
+  // of the commands before it.
+  void SendMarkerIfNeeded();
   // Nothing more will be sent. Unless `hold_dependents`, they are now sent behind it.
   void Submitted(bool hold_dependents = false);
   void AskForChore();
   // While this is positive the command does not end, even after a failure.
   void AddBusy(int change);
 
-  bool has_pieces() const { return pieces_ != 0; }
   bool timed() const { return timed_; }
   void Attach(Context& context) { context_ = context.Share(); }
 
@@ -74,7 +85,17 @@ class Command : public Object<Command, _cl_event, CL_INVALID_EVENT>, public Node
     void* data;
   };
 
+  // The application's own memory, which the command works on in place.
+  struct HostUse {
+    const Memory* root;
+    std::span<char> bytes;
+  };
+
   virtual std::string Name() const;
+  // False if it must wait for earlier commands first.
+  bool Start();
+  // Fails the command if the step is refused.
+  void Attempt(absl::FunctionRef<void()> step);
   void Advance() final;
   void OnFinish() final;
   void EndIfIdle();
@@ -84,6 +105,9 @@ class Command : public Object<Command, _cl_event, CL_INVALID_EVENT>, public Node
   std::shared_ptr<Context> context_;
   std::shared_ptr<Queue> queue_;
   absl::InlinedVector<std::shared_ptr<void>, 2> kept_;
+  std::vector<HostUse> host_uses_;
+  // Of memory that it uses, and that never got its contents.
+  cl_int memory_error_ = CL_SUCCESS;
   std::vector<PendingCallback> callbacks_;
   std::vector<cl_ulong> times_;
   std::shared_ptr<Command> timed_from_;
@@ -91,8 +115,10 @@ class Command : public Object<Command, _cl_event, CL_INVALID_EVENT>, public Node
   uint64_t call_ = 0;
   int pieces_ = 0;
   int busy_ = 0;
+  bool has_event_ = false;
   bool watched_ = false;
   bool timed_ = false;
+  bool started_ = false;
   bool submitted_ = false;
   bool chore_asked_ = false;
 };

@@ -66,15 +66,14 @@ class StreamCarrier : public Carrier {
     while (true) {
       const uint64_t opened = bridge_->streams_opened();
       const absl::Status status = Attach(channel);
-      if (bridge_->streams_opened() != opened) broken_at = Clock::now();
-      if (bridge_->far_owner_gone() ||
-          !(absl::IsUnavailable(status) || absl::IsCancelled(status))) {
-        return Message(status);
-      }
-      if (Clock::now() >= broken_at + grace_ || bridge_->owner_gone()) {
+      const bool reached = bridge_->streams_opened() != opened;
+      if (reached) broken_at = Clock::now();
+      if (!absl::IsUnavailable(status) && !absl::IsCancelled(status)) return Message(status);
+      // A stream that is cut loses its status. Even if the job is over, the next one gets the
+      // cause.
+      if ((!reached && Clock::now() >= broken_at + grace_) || bridge_->owner_gone())
         return "the connection to the daemon was lost: " + Message(status);
-      }
-      if (bridge_->streams_opened() == opened) std::this_thread::sleep_for(100ms);
+      if (!reached) std::this_thread::sleep_for(100ms);
       // A new channel, since the old one would wait out its back-off.
       if (auto fresh = server_.Connect(); fresh.ok()) channel = *std::move(fresh);
     }

@@ -23,37 +23,29 @@ bool Holds(const char* start, size_t length, const char* address, size_t size) {
 
 }  // namespace
 
-void PendingWrites::Add(std::span<const char> range) {
-  longest_ = std::max(ranges_.empty() ? 0 : longest_, range.size());
-  ranges_.emplace(range.data(), range.size());
-}
-
-void PendingWrites::Remove(std::span<const char> range) {
-  auto entry = ranges_.lower_bound(range.data());
-  while (entry->second != range.size()) ++entry;
-  ranges_.erase(entry);
-}
-
-bool PendingWrites::MayOverlap(std::span<const char> range) const {
-  // Looks at the nearest ranges below its end. After too many, it answers the safe way.
-  constexpr int kMaxSteps = 32;
-  auto entry = ranges_.lower_bound(range.data() + range.size());
-  for (int step = 0; entry != ranges_.begin(); ++step) {
-    --entry;
-    if (entry->first + longest_ <= range.data()) return false;
-    if (step == kMaxSteps || entry->first + entry->second > range.data()) return true;
-  }
-  return false;
+std::shared_ptr<Context> Context::Create(Job& job, std::vector<std::shared_ptr<Device>> members,
+                                         std::vector<cl_context_properties> properties,
+                                         Failures::Listener listener) {
+  auto context = std::make_shared<Context>(job, std::move(members), std::move(properties),
+                                           std::move(listener));
+  wire::Request request;
+  wire::CreateContext& create = *request.mutable_create_context();
+  create.set_id(context->id);
+  for (const auto& device : context->devices) create.add_devices(device->id);
+  context->Call(request);
+  return context;
 }
 
 Context::Context(Job& job, std::vector<std::shared_ptr<Device>> members,
-                 std::vector<cl_context_properties> properties)
+                 std::vector<cl_context_properties> properties, Failures::Listener listener)
     : job(job),
       id(job.NewId()),
       devices(std::move(members)),
       properties(std::move(properties)),
       shares_memory(
           std::ranges::all_of(devices, [](const auto& device) { return device->shares_memory; })),
+      uses_host_pointers(std::ranges::all_of(
+          devices, [](const auto& device) { return device->uses_host_pointers; })),
       cpu_only(std::ranges::all_of(devices,
                                    [](const std::shared_ptr<Device>& device) {
                                      return device->info.Get<cl_device_type>(CL_DEVICE_TYPE) &
@@ -64,16 +56,23 @@ Context::Context(Job& job, std::vector<std::shared_ptr<Device>> members,
                     std::max<size_t>(128, Largest<cl_uint>(CL_DEVICE_MEM_BASE_ADDR_ALIGN) / 8), 0,
                     job.memory_limited()}),
       small_staging(job, {kMiB, 1, 128, cpu_only ? 0 : id}),
-      bulk_staging(job, {job.shares_memory() ? 32 * kMiB : 8 * kMiB, 1, 4096, cpu_only ? 0 : id}) {
-  wire::Request request;
-  request.mutable_create_context()->set_id(id);
-  for (const auto& device : devices) request.mutable_create_context()->add_devices(device->id);
-  job.Send(request);
+      bulk_staging(job, {job.shares_memory() ? 32 * kMiB : 8 * kMiB, 1, 4096, cpu_only ? 0 : id}),
+      failures(*this, std::move(listener)) {
+  job.contexts.insert(this);
 }
 
 Context::~Context() {
+  job.contexts.erase(this);
   job.SendRelease(id);
   PostDestructorCallbacks(destructor_callbacks);
+}
+
+wire::Answer Context::Call(wire::Request& request) {
+  wire::Answer answer = job.TryCall(request);
+  if (answer.error() == CL_SUCCESS) return answer;
+  if (!answer.cause().empty()) failures.Announce(answer.cause());
+  failures.DeliverAnnouncements();
+  Refuse(answer.error());
 }
 
 Device& Context::OwnDevice(cl_device_id handle) const {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include "client/failures.h"
+#include "client/order.h"
 #include "client/platform.h"
 #include "client/region.h"
 
@@ -7,27 +9,22 @@ namespace clutch::client {
 
 class Memory;
 
-// The ranges of this process's memory that unfinished commands will write to.
-class PendingWrites {
- public:
-  void Add(std::span<const char> range);
-  void Remove(std::span<const char> range);
-  bool MayOverlap(std::span<const char> range) const;
-
- private:
-  std::multimap<const char*, size_t> ranges_;
-  size_t longest_ = 0;
-};
-
 class Context : public Object<Context, _cl_context, CL_INVALID_CONTEXT> {
  public:
   // Larger transfers use `bulk_staging`, so that they cannot starve small ones.
   static constexpr size_t kSmallTransferBytes = size_t{64} << 10;
   static constexpr size_t kMaxPooledBufferBytes = size_t{16} << 20;
 
+  // Waits for the driver's verdict.
+  static std::shared_ptr<Context> Create(Job& job, std::vector<std::shared_ptr<Device>> members,
+                                         std::vector<cl_context_properties> properties,
+                                         Failures::Listener listener);
   Context(Job& job, std::vector<std::shared_ptr<Device>> members,
-          std::vector<cl_context_properties> properties);
+          std::vector<cl_context_properties> properties, Failures::Listener listener);
   ~Context();
+
+  // As Job::Call(), and the context's callback hears why the call was refused.
+  wire::Answer Call(wire::Request& request);
 
   // Refuses a device that is not the context's.
   Device& OwnDevice(cl_device_id handle) const;
@@ -50,6 +47,8 @@ class Context : public Object<Context, _cl_context, CL_INVALID_CONTEXT> {
   const std::vector<cl_context_properties> properties;
   // All its devices work in place on pages that this process has too.
   const bool shares_memory;
+  // They do so at least for USE_HOST_PTR buffers.
+  const bool uses_host_pointers;
   const bool cpu_only;
   const cl_ulong max_allocation_bytes;
 
@@ -61,12 +60,8 @@ class Context : public Object<Context, _cl_context, CL_INVALID_CONTEXT> {
   // The application owns these until clSVMFree.
   std::map<const char*, std::shared_ptr<Memory>> svm;
 
-  // The latest blocking write that returned before the device had its bytes. Every new command goes
-  // behind it.
-  Command* early_write = nullptr;
-  PendingWrites pending_downloads;
-  // For the first contents of new objects. It lives while such a write is under way.
-  std::weak_ptr<Queue> setup_queue;
+  Order order;
+  Failures failures;
 
   std::map<std::pair<cl_mem_flags, cl_mem_object_type>, std::vector<cl_image_format>> image_formats;
   std::vector<std::function<void()>> destructor_callbacks;

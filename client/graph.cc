@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <utility>
+#include <vector>
 
 namespace clutch::client {
 
@@ -16,8 +17,9 @@ void Graph::Inherit(Node& node, const Node& dependency) {
   }
 }
 
-void Graph::Depend(Node& node, Node& dependency) {
-  if (dependency.error_ != 0) node.Fail(dependency.error_);
+void Graph::Depend(Node& node, Node& dependency, Edge edge) {
+  if (dependency.error_ != 0 && (edge == Edge::kAwaited || !dependency.cancelled_))
+    Fail(node, dependency.error_, dependency.cancelled_);
   if (dependency.finished_) return;
   if (!dependency.dependents_.empty() && dependency.dependents_.back() == &node) return;
   dependency.dependents_.push_back(&node);
@@ -32,8 +34,21 @@ void Graph::Depend(Node& node, Node& dependency) {
 void Graph::Add(std::shared_ptr<Node> node) {
   Node& added = *node;
   added.entry_ = nodes_.insert(nodes_.end(), std::move(node));
+  added.added_ = true;
   ++held_;
   if (added.startable() || added.error_ != 0) Wake(added);
+}
+
+void Graph::Fail(Node& node, int error, bool cancelled) {
+  for (std::vector<Node*> reached = {&node}; !reached.empty();) {
+    Node& next = *reached.back();
+    reached.pop_back();
+    if (next.finished_ || (next.error_ != 0 && (cancelled || !next.cancelled_))) continue;
+    next.error_ = error;
+    next.cancelled_ = cancelled;
+    if (next.added_) Wake(next);
+    reached.insert(reached.end(), next.dependents_.begin(), next.dependents_.end());
+  }
 }
 
 void Graph::Wake(Node& node) {
@@ -59,8 +74,7 @@ void Graph::Finish(Node& node) {
   node.finished_ = true;
   node.positions_.clear();
   for (Node* dependent : node.dependents_) {
-    if (node.error_ != 0) dependent->Fail(node.error_);
-    if (--dependent->unfinished_ == 0 || node.error_ != 0) Wake(*dependent);
+    if (--dependent->unfinished_ == 0) Wake(*dependent);
   }
   HandOver(node);
   node.dependents_.clear();

@@ -4,7 +4,7 @@
 // A node is *handed over* once the worker has all of it: from then on the driver keeps the order,
 // and nodes that depend on it can be sent behind it without waiting. It is *finished* once its own
 // work is done and all that it depends on has finished, so a program that sees an event complete
-// also sees every earlier read's bytes. A failure passes to all that depends on it.
+// also sees every earlier read's bytes. A failure passes at once to all that depends on it.
 #pragma once
 
 #include <cstdint>
@@ -22,6 +22,13 @@ struct Position {
   uint64_t serial;
 };
 
+enum class Edge {
+  // The program named the dependency.
+  kAwaited,
+  // A queue implies it. A dependency that is cancelled already only keeps the order.
+  kImplied
+};
+
 class Node {
  public:
   Node() = default;
@@ -36,9 +43,8 @@ class Node {
   bool finished() const { return finished_; }
   // Negative after a failure, its own or inherited.
   int error() const { return error_; }
-  void Fail(int error) {
-    if (error_ == 0) error_ = error;
-  }
+  // It failed only because the program failed a user event.
+  bool cancelled() const { return cancelled_; }
 
  protected:
   // Called when the node becomes startable, when its last dependency finishes, when one fails, and
@@ -58,6 +64,8 @@ class Node {
   int not_handed_over_ = 0;
   int unfinished_ = 0;
   int error_ = 0;
+  bool cancelled_ = false;
+  bool added_ = false;
   bool queued_ = false;
   bool handed_over_ = false;
   bool done_ = false;
@@ -67,10 +75,12 @@ class Node {
 class Graph {
  public:
   // Comes before Add(node). Naming a dependency twice is harmless.
-  static void Depend(Node& node, Node& dependency);
+  void Depend(Node& node, Node& dependency, Edge edge);
   // The graph keeps the node alive until it has finished.
   void Add(std::shared_ptr<Node> node);
 
+  // The first failure stands, except that any other replaces a cancellation.
+  void Fail(Node& node, int error, bool cancelled = false);
   void HandOver(Node& node);
   void MarkDone(Node& node);
   void Wake(Node& node);

@@ -2,9 +2,7 @@
 
 #include <gtest/gtest.h>
 
-#include <mutex>
 #include <random>
-#include <thread>
 
 namespace clutch::client {
 namespace {
@@ -43,38 +41,27 @@ struct Probe : Node {
   int finishes = 0;
 };
 
-TEST(Graph, KeepsItsOrderWhileThreadsAddAndEndNodesAtRandom) {
-  std::mutex mutex;
+TEST(Graph, KeepsItsOrderWhileNodesAreAddedAndEndAtRandom) {
   Graph graph;
   std::vector<std::shared_ptr<Probe>> all;
   std::vector<Probe*> running;
-  const auto work = [&](unsigned seed) {
-    std::mt19937 random(seed);
-    for (int added = 0;;) {
-      const std::lock_guard lock(mutex);
-      if (added < 3000 && random() % 2 == 0) {
-        auto node = std::make_shared<Probe>(graph, running, random() % 3 != 0);
-        for (size_t edges = all.empty() ? 0 : random() % 4; edges != 0; --edges) {
-          Graph::Depend(*node,
-                        *node->dependencies.emplace_back(
-                            all[all.size() - 1 - random() % std::min<size_t>(all.size(), 20)]));
-        }
-        graph.Add(all.emplace_back(node));
-        ++added;
-      } else if (!running.empty()) {
-        std::swap(running[random() % running.size()], running.back());
-        if (random() % 500 == 0) running.back()->Fail(-1);
-        graph.MarkDone(*running.back());
-        running.pop_back();
-      } else if (added == 3000) {
-        return;
+  std::mt19937 random(1);
+  while (all.size() < 9000 || !running.empty()) {
+    if (all.size() < 9000 && random() % 2 == 0) {
+      auto node = std::make_shared<Probe>(graph, running, random() % 3 != 0);
+      for (size_t edges = all.empty() ? 0 : random() % 4; edges != 0; --edges) {
+        const size_t back = random() % std::min<size_t>(all.size(), 20);
+        graph.Depend(*node, *node->dependencies.emplace_back(all[all.size() - 1 - back]),
+                     Edge::kAwaited);
       }
-      graph.Run();
+      graph.Add(all.emplace_back(node));
+    } else if (!running.empty()) {
+      std::swap(running[random() % running.size()], running.back());
+      if (random() % 500 == 0) graph.Fail(*running.back(), -1);
+      graph.MarkDone(*running.back());
+      running.pop_back();
     }
-  };
-  {
-    const std::jthread threads[] = {std::jthread(work, 1), std::jthread(work, 2),
-                                    std::jthread(work, 3)};
+    graph.Run();
   }
   EXPECT_TRUE(graph.unfinished().empty());
   EXPECT_EQ(graph.held(), 0U);

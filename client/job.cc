@@ -2,6 +2,7 @@
 
 #include <poll.h>
 
+#include "absl/cleanup/cleanup.h"
 #include "client/command.h"
 #include "proto/files.h"
 #include "proto/protocol.h"
@@ -33,7 +34,11 @@ Job::Job(const Connection& connection, OpenedJob opened)
 
 Job& Job::Start(const Connection& connection, OpenedJob opened) {
   Job* job = AllJobs().emplace_back(new Job(connection, std::move(opened)));
+  // Leaves the daemon at once, if the job cannot work.
+  absl::Cleanup leave = [job] { job->Leave(); };
+  Require(job->listener_waker_ && job->background_waker_, CL_OUT_OF_HOST_MEMORY);
   StartThread("clutch-job", [job] { job->RunBackground(); });
+  std::move(leave).Cancel();
   return *job;
 }
 
@@ -47,15 +52,17 @@ void Job::AbandonAllInChild() {
 }
 
 void Job::LeaveAllAtExit() {
-  for (Job* job : AllJobs()) {
-    if (job->lost()) continue;
-    job->Pump();  // For what kernels have printed.
-    job->state_ = State::kLost;
-    job->channel_.in().Shutdown();
-    job->channel_.out().Shutdown();
-    job->carrier_->Leave();
-    job->Lose("");
-  }
+  for (Job* job : AllJobs()) job->Leave();
+}
+
+void Job::Leave() {
+  if (lost()) return;
+  Pump();  // For what kernels have printed.
+  state_ = State::kLost;
+  channel_.in().Shutdown();
+  channel_.out().Shutdown();
+  carrier_->Leave();
+  Lose("");
 }
 
 void Job::RequireAlive() const { Require(!lost(), CL_OUT_OF_RESOURCES); }
@@ -73,7 +80,9 @@ void Job::Send(const wire::Request& request, size_t payload_bytes,
 
 void Job::SendDescriptor(int fd) {
   // The socket fills up only if the worker is far behind.
-  while (!lost() && absl::IsUnavailable(channel_.out().SendDescriptor(fd))) Ping();
+  absl::Status sent;
+  while (!lost() && absl::IsUnavailable(sent = channel_.out().SendDescriptor(fd))) Ping();
+  Require(sent.ok(), CL_OUT_OF_RESOURCES);
 }
 
 void Job::Ping() {
@@ -143,9 +152,11 @@ void Job::Handle(wire::Reply& reply) {
   const std::span<const char> payload = channel_.payload();
   if (reply.has_progress()) {
     const auto lane = lanes.find(reply.progress().lane());
+    if (lane != lanes.end() && !reply.progress().cause().empty())
+      lane->second->context->failures.Announce(reply.progress().cause());
     if (lane == lanes.end() || !lane->second->Retire(reply.progress(), payload)) {
       Lose("its worker reported a command that it was not given");
-    } else if (reply.progress().error() != CL_SUCCESS) {
+    } else if (!reply.progress().cause().empty()) {
       PrintLine("clutch", absl::StrCat(name_, ": ", reply.progress().cause()));
     }
   } else if (reply.has_answer()) {
@@ -336,16 +347,15 @@ void Job::Lose(std::string cause) {
   if (!lost()) {
     state_ = State::kLost;
     if (cause.empty()) cause = carrier_->EndCause();
-    PrintLine("clutch", absl::StrCat(name_, " ended: ", cause));
+    const std::string line = absl::StrCat(name_, " ended: ", cause);
+    PrintLine("clutch", line);
+    for (Context* context : contexts) context->failures.Announce(line);
     channel_.in().Shutdown();
     channel_.out().Shutdown();
   }
   need_room_.clear();
   for (const auto& [id, lane] : lanes) lane->FailAll(CL_OUT_OF_RESOURCES);
-  for (const auto& node : graph.unfinished()) {
-    node->Fail(CL_OUT_OF_RESOURCES);
-    graph.Wake(*node);
-  }
+  for (const auto& node : graph.unfinished()) graph.Fail(*node, CL_OUT_OF_RESOURCES);
   graph.Run();
   WakeWaiters();
 }

@@ -17,6 +17,7 @@
 namespace clutch::client {
 
 class Command;
+class Context;
 class Lane;
 class Queue;
 
@@ -77,6 +78,7 @@ class Job {
 
   Graph graph;
   absl::flat_hash_map<uint64_t, Lane*> lanes;
+  std::set<Context*> contexts;
   std::set<Trimmable*> trimmables;
   uint64_t bytes_written_in_place = 0;
   uint64_t bytes_read_in_place = 0;
@@ -101,6 +103,7 @@ class Job {
 
   Job(const Connection& connection, OpenedJob opened);
 
+  void Leave();
   void Handle(wire::Reply& reply);
   void Serve(Waiter waiter, std::chrono::microseconds timeout);
   std::deque<Command*>::iterator FindChore(const Waiter& waiter);

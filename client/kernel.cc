@@ -238,12 +238,16 @@ void Kernel::Launch(cl_command_type type, Queue& queue, WorkSizes sizes, const W
     if (!argument.has_object) continue;
     std::shared_ptr<void> object = argument.object.lock();
     Require(object != nullptr, CL_INVALID_KERNEL_ARGS);
-    command->Keep(std::move(object));
+    if (argument.kind == wire::Argument::kSampler) {
+      command->Keep(std::move(object));
+    } else {
+      command->Use(*static_cast<Memory*>(object.get()));
+    }
   }
   for (const void* pointer : svm_pointers) {
     Memory* svm = context->FindSvm(pointer);
     if (svm == nullptr) continue;
-    command->Keep(svm->Share());
+    command->Use(*svm);
     command->svm_addresses.push_back(reinterpret_cast<uintptr_t>(pointer));
   }
   if (std::ranges::count(sizes.global, 0) != 0) {

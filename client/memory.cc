@@ -4,8 +4,8 @@
 
 #include <bit>
 
+#include "client/address_space.h"
 #include "client/transfer.h"
-#include "proto/protocol.h"
 
 namespace clutch::client {
 namespace {
@@ -38,8 +38,12 @@ Memory::~Memory() {
   Living<cl_mem>().erase(handle());
   // The worker lets go before the storage can serve another buffer.
   ReleaseInWorker();
-  adoption_.reset();
+  if (mirror_ || is_svm) context->order.device_visible.Remove(HostBytes());
   if (storage_ && !in_place_) context->pinned.erase(storage_.region()->pages.data());
+  exposure_.reset();
+  // Its addresses make room for the private copy of adopted pages.
+  storage_ = {};
+  adoption_.reset();
   PostDestructorCallbacks(destructor_callbacks);
 }
 
@@ -66,23 +70,51 @@ char* Memory::MapBase() {
   return shadow_.data();
 }
 
-void Memory::ChooseStorage() {
-  if (!job.shares_memory()) return;
-  const uint64_t pin_for = context->shares_memory ? 0 : context->id;
-  const std::span application(host, host != nullptr ? size : 0);
-  if (Adoption::IsPossible(application)) {
+std::span<char> Memory::HostBytes() const {
+  if (host == nullptr) return {};
+  if (!image) return {host, size};
+  const Sizes& extent = image->extent;
+  return {host, image->pitches.SpanOf({extent[0] * pixel_bytes(), extent[1], extent[2]})};
+}
+
+HostPages Memory::ChooseStorage(bool in_place) {
+  const uint64_t pin_for = in_place ? 0 : context->id;
+  const std::span<char> application = HostBytes();
+  HostPages pages = Classify(application);
+  // Bytes that arrived during the adoption would be lost.
+  if (pages == HostPages::kAdoptable && context->order.downloads.MayOverlap(application))
+    pages = HostPages::kOther;
+  if (pages == HostPages::kAdoptable) {
     Fd fd;
-    const auto region = Region::Create(job, Adoption::SharedBytes(application), pin_for, &fd);
+    const auto region = Region::Create(job, Cover({host, size}).size(), pin_for, &fd);
     auto adoption = Adoption::Create(application, fd.get(), region->pages.data());
     Require(adoption.ok(), CL_OUT_OF_HOST_MEMORY);
     adoption_ = *std::move(adoption);
     storage_ = Block(region, adoption_->twin() - region->pages.data(), size);
   } else if (((flags & CL_MEM_ALLOC_HOST_PTR) && size >= kMinOwnRegionBytes) ||
-             (context->shares_memory && size > Context::kMaxPooledBufferBytes)) {
+             (in_place && size > Context::kMaxPooledBufferBytes)) {
     storage_ = Block(Region::Create(job, size, pin_for), 0, size);
-  } else if (context->shares_memory) {
+  } else if (in_place) {
     while (!(storage_ = context->buffers.TryAllocate(size))) context->buffers.Grow();
   }
+  return pages;
+}
+
+bool Memory::PlaceOnStorage(const void* contents, absl::FunctionRef<bool()> create) {
+  const HostPages pages = ChooseStorage(true);
+  if (contents != nullptr && !adoption_) {
+    const Unlocked unlocked;
+    CopyBox(storage_.data(), {}, static_cast<const char*>(contents), {},
+            {host != nullptr ? HostBytes().size() : size, 1, 1});
+  }
+  in_place_ = create();
+  if (in_place_ && host != nullptr && pages != HostPages::kConstant) {
+    mirror_ = std::make_unique<Mirror>(HostBytes(), storage_.data(),
+                                       adoption_ ? adoption_->interior() : std::span<char>());
+    aliased_ = context->order.device_visible.MayOverlap(HostBytes());
+    context->order.device_visible.Add(HostBytes());
+  }
+  return in_place_;
 }
 
 bool Memory::CreateOnStorage() {
@@ -106,22 +138,20 @@ void Memory::CreateInDriver() {
   create.set_size(size);
   // OpenCL lets an allocation fail at first use. Programs that probe for memory ask for much.
   if (job.memory_limited() || size > Context::kMaxPooledBufferBytes) {
-    job.Call(request);
+    context->Call(request);
   } else {
     job.Send(request);
   }
 }
 
 void Memory::Upload(const void* bytes) {
-  std::shared_ptr<Queue> queue = context->setup_queue.lock();
-  if (!queue)
-    context->setup_queue = queue = std::make_shared<Queue>(*context, *context->devices.front(), 0);
   const Sizes extent = image ? image->extent : Sizes{size, 1, 1};
   const HostBox source = {static_cast<char*>(const_cast<void*>(bytes)),
                           image ? image->pitches : Pitches()};
-  queue->Enqueue(std::make_shared<Transfer>(CL_COMMAND_WRITE_BUFFER, Direction::kUpload, *this,
-                                            Corner(), extent, source),
-                 {}, true, nullptr);
+  const auto upload = std::make_shared<Transfer>(CL_COMMAND_WRITE_BUFFER, Direction::kUpload, *this,
+                                                 Corner(), extent, source);
+  upload->MarkAsCreation();
+  context->order.SetupQueue(*context)->Enqueue(upload, {}, true, nullptr);
 }
 
 std::shared_ptr<Memory> Memory::CreateBuffer(Context& context, cl_mem_flags flags, size_t size,
@@ -137,22 +167,18 @@ std::shared_ptr<Memory> Memory::CreateBuffer(Context& context, cl_mem_flags flag
     create.set_size(size);
     create.mutable_svm()->set_id(svm->id);
     create.mutable_svm()->set_offset(buffer->offset);
-    context.job.Call(request);
+    context.Call(request);
     return buffer;
   }
 
-  buffer->ChooseStorage();
-  if (context.shares_memory && host != nullptr && !buffer->adoption_) {
-    const Unlocked unlocked;
-    CopyBox(buffer->storage_.data(), {}, static_cast<const char*>(host), {}, {size, 1, 1});
+  if (buffer->host != nullptr ? context.uses_host_pointers : context.shares_memory) {
+    if (buffer->PlaceOnStorage(host, [&] { return buffer->CreateOnStorage(); })) return buffer;
+  } else if (context.job.shares_memory()) {
+    buffer->ChooseStorage(false);
+    if (const auto& region = buffer->storage_.region())
+      context.pinned[region->pages.data()] = region;
   }
-  buffer->in_place_ = context.shares_memory && buffer->CreateOnStorage();
-  if (buffer->in_place_) return buffer;
-
   buffer->CreateInDriver();
-  if (buffer->storage_ && !context.shares_memory) {
-    context.pinned[buffer->storage_.region()->pages.data()] = buffer->storage_.region();
-  }
   if (host != nullptr) buffer->Upload(buffer->adoption_ ? buffer->TwinBase() : host);
   return buffer;
 }
@@ -185,7 +211,7 @@ std::shared_ptr<Memory> Memory::CreateImage(Context& context, cl_mem_flags flags
     image->host = image->parent->host;
   }
   wire::Request request;
-  wire::CreateImage& create = image->Introduce(request.mutable_create_image());
+  wire::CreateImage& create = *request.mutable_create_image();
   create.set_flags(flags);
   create.set_channel_order(shape.format.image_channel_order);
   create.set_channel_type(shape.format.image_channel_data_type);
@@ -198,7 +224,21 @@ std::shared_ptr<Memory> Memory::CreateImage(Context& context, cl_mem_flags flags
     create.set_parent(image->parent->id);
     if (image->type == CL_MEM_OBJECT_IMAGE2D) create.set_row_pitch(description.image_row_pitch);
   }
-  context.job.Call(request);
+  const auto create_on_storage = [&] {
+    wire::Request placed = request;
+    wire::CreateImage& on_storage = image->Introduce(placed.mutable_create_image());
+    image->storage_.Describe(*on_storage.mutable_region());
+    on_storage.set_row_pitch(description.image_row_pitch);
+    on_storage.set_slice_pitch(description.image_slice_pitch);
+    return context.job.TryCall(placed).error() == CL_SUCCESS;
+  };
+  // A GPU has its own layout for images.
+  if (!image->parent && image->host != nullptr && context.shares_memory && context.cpu_only &&
+      image->PlaceOnStorage(host, create_on_storage)) {
+    return image;
+  }
+  image->Introduce(&create);
+  context.Call(request);
   if (host != nullptr) image->Upload(host);
   return image;
 }
@@ -221,7 +261,7 @@ std::shared_ptr<Memory> Memory::CreateSvm(Context& context, cl_svm_mem_flags fla
     create.set_size(size);
     create.set_shared(shared);
     create.set_elsewhere(attempts.size() > 1);
-    const wire::Answer answer = job.Call(request);
+    const wire::Answer answer = context.Call(request);
     Require(answer.numbers_size() == 1 && answer.numbers(0) != 0, CL_OUT_OF_RESOURCES);
     void* address = std::bit_cast<void*>(answer.numbers(0));
     auto pages = shared ? Mapping::Shared(fd->get(), page_bytes, address)
@@ -230,6 +270,7 @@ std::shared_ptr<Memory> Memory::CreateSvm(Context& context, cl_svm_mem_flags fla
     svm.shadow_ = *std::move(pages);
     svm.host = svm.shadow_.data();
     svm.is_svm = true;
+    context.order.device_visible.Add(svm.HostBytes());
     svm.in_place_ = shared;
     if (shared) svm.exposure_.emplace(std::span(svm.host, size));
     return attempts.back();

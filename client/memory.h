@@ -3,7 +3,8 @@
 
 #include <optional>
 
-#include "client/host_pages.h"
+#include "client/adoption.h"
+#include "client/mirror.h"
 #include "client/queue.h"
 #include "proto/digest.h"
 
@@ -28,6 +29,8 @@ class Memory : public Object<Memory, _cl_mem, CL_INVALID_MEM_OBJECT>, public Con
     bool writes;
     // Over a stream: of what the device holds of each chunk, where that is known.
     std::shared_ptr<std::vector<std::optional<Digest>>> digests;
+    // Set if the map has failed. Its bytes are then not the object's, and must not go back.
+    std::shared_ptr<bool> failed = std::make_shared<bool>();
   };
 
   // The arguments are checked already. These may let go of the lock.
@@ -49,6 +52,12 @@ class Memory : public Object<Memory, _cl_mem, CL_INVALID_MEM_OBJECT>, public Con
   size_t pixel_bytes() const { return image ? image->pixel_bytes : 1; }
   // The device's own bytes, if this process has them.
   char* in_place() const;
+  // For a root: whether the device works on bytes that this process has.
+  bool shares_bytes() const { return in_place_; }
+  // For a root that is the application's memory, in place: what keeps the two equal, and whether
+  // an earlier object stands for some of the same memory.
+  Mirror* mirror() const { return mirror_.get(); }
+  bool aliased() const { return aliased_; }
   // Where the object's first byte is when mapped.
   char* MapBase();
   // The adoption that holds MapBase(), if any, and the same byte in its shared twin.
@@ -71,11 +80,18 @@ class Memory : public Object<Memory, _cl_mem, CL_INVALID_MEM_OBJECT>, public Con
   cl_uint packet_size = 0;
   cl_uint max_packets = 0;
   std::vector<cl_mem_properties> properties;
+  // Why it never got its contents, if creating it had returned by then.
+  cl_int creation_error = CL_SUCCESS;
   std::multimap<void*, Map> maps;
   std::vector<std::function<void()>> destructor_callbacks;
 
  private:
-  void ChooseStorage();
+  // The bytes of the application's memory that the object stands for.
+  std::span<char> HostBytes() const;
+  // With `in_place`, the device is to work on it.
+  HostPages ChooseStorage(bool in_place);
+  // Gives the device shared bytes that start as `contents`, if `create` makes the object on them.
+  bool PlaceOnStorage(const void* contents, absl::FunctionRef<bool()> create);
   bool CreateOnStorage();
   void CreateInDriver();
   void Upload(const void* bytes);
@@ -84,6 +100,8 @@ class Memory : public Object<Memory, _cl_mem, CL_INVALID_MEM_OBJECT>, public Con
   Block storage_;
   bool in_place_ = false;
   std::unique_ptr<Adoption> adoption_;
+  std::unique_ptr<Mirror> mirror_;
+  bool aliased_ = false;
   // Private pages for maps, or the addresses of shared virtual memory.
   Mapping shadow_;
   std::optional<Exposure> exposure_;

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "client/capabilities.h"
-#include "client/host_pages.h"
+#include "client/exposure.h"
 #include "client/job.h"
 #include "proto/text.h"
 
@@ -17,12 +17,12 @@ void BeforeFork() {
 }
 
 void AfterForkInParent() {
-  Exposure::AfterFork(false);
+  Exposure::AfterForkInParent();
   BigLock().unlock();
 }
 
 void AfterForkInChild() {
-  Exposure::AfterFork(true);
+  Exposure::AfterForkInChild();
   NoteForkInChild();
   Connection::NoteFork(true);
   Job::AbandonAllInChild();
@@ -52,7 +52,8 @@ std::vector<std::shared_ptr<Platform>> Discover() {
       for (const wire::Device& device : offered.devices()) {
         const bool shares = connection.shares_memory() && device.shares_host_memory();
         platform->devices.push_back(std::make_shared<Device>(
-            *platform, device.id(), ServedDeviceInfo(InfoMap(device.info()), shares), shares));
+            *platform, device.id(), ServedDeviceInfo(InfoMap(device.info()), shares), shares,
+            connection.shares_memory() && device.uses_host_pointers()));
       }
       platforms.push_back(std::move(platform));
     }
@@ -105,11 +106,12 @@ std::vector<Device*> Platform::DevicesOfType(cl_device_type type) const {
 }
 
 Device::Device(Platform& platform, uint64_t id, InfoMap served, bool shares_memory,
-               std::shared_ptr<Device> parent)
+               bool uses_host_pointers, std::shared_ptr<Device> parent)
     : platform(platform),
       id(id),
       info(std::move(served)),
       shares_memory(shares_memory),
+      uses_host_pointers(uses_host_pointers),
       parent(std::move(parent)),
       job(this->parent ? platform.daemon.job : nullptr),
       max_work_group_size(info.Get<size_t>(CL_DEVICE_MAX_WORK_GROUP_SIZE)),

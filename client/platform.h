@@ -41,7 +41,7 @@ class Platform : public Object<Platform, _cl_platform_id, CL_INVALID_PLATFORM> {
 class Device : public Object<Device, _cl_device_id, CL_INVALID_DEVICE> {
  public:
   Device(Platform& platform, uint64_t id, InfoMap served, bool shares_memory,
-         std::shared_ptr<Device> parent = nullptr);
+         bool uses_host_pointers, std::shared_ptr<Device> parent = nullptr);
   ~Device();
 
   Platform& platform;
@@ -49,6 +49,8 @@ class Device : public Object<Device, _cl_device_id, CL_INVALID_DEVICE> {
   const InfoMap info;
   // It works in place on pages that this process has too.
   const bool shares_memory;
+  // It does so at least for USE_HOST_PTR buffers, even if it has memory of its own.
+  const bool uses_host_pointers;
   const std::shared_ptr<Device> parent;
   // Set for a sub-device, which exists in that job alone.
   Job* const job;

@@ -1,7 +1,7 @@
 #include "client/program.h"
 
 #include "absl/strings/match.h"
-#include "client/includes.h"
+#include "client/includes/gather.h"
 #include "proto/protocol.h"
 #include "proto/text.h"
 
@@ -102,30 +102,23 @@ cl_int Program::Build(wire::Build::Step step, const Devices& targets, const char
   build.set_options(options != nullptr ? options : "");
   if (kind != wire::CreateProgram::SOURCE) return Run(request, targets, options);
 
-  std::vector<std::string> sources = {content};
-  for (const Header& header : headers) sources.push_back(header.source);
-  absl::StatusOr<BuildInputs> inputs;
+  for (const Header& header : headers) {
+    wire::File& file = *build.add_headers();
+    file.set_path(header.name);
+    file.set_content(header.source);
+  }
+  std::string source = content;
+  absl::Status gathered;
   {
     const Unlocked unlocked;
-    std::error_code ignored;
-    inputs = GatherIncludes(build.options(), std::move(sources),
-                            "/" / std::filesystem::current_path(ignored));
+    gathered = GatherIncludes(source, build);
   }
-  if (!inputs.ok()) {
-    PrintLine("clutch", Message(inputs.status()));
+  if (!gathered.ok()) {
+    PrintLine("clutch", Message(gathered));
     Refuse(CL_OUT_OF_RESOURCES);
   }
-  build.set_options(std::move(inputs->options));
-  if (std::exchange(source_replaced_, inputs->sources[0] != content) || source_replaced_) {
-    build.set_source(std::move(inputs->sources[0]));
-  }
-  const auto add = [](wire::File* file, const std::string& path, std::string& text) {
-    file->set_path(path);
-    file->set_content(std::move(text));
-  };
-  for (auto& [path, text] : inputs->files) add(build.add_files(), path, text);
-  for (size_t i = 0; i < headers.size(); ++i)
-    add(build.add_headers(), headers[i].name, inputs->sources[i + 1]);
+  if (std::exchange(source_replaced_, source != content) || source_replaced_)
+    build.set_source(std::move(source));
   return Run(request, targets, options);
 }
 

@@ -13,15 +13,6 @@ constexpr size_t kMaxLaneDepth = 4096;
 
 }  // namespace
 
-Lane::Lane(Context& context, const Device& device, bool profiling) : ContextMember(context) {
-  wire::Request request;
-  wire::CreateLane& create = Introduce(request.mutable_create_lane());
-  create.set_device(device.id);
-  create.set_profiling(profiling);
-  job.Send(request);
-  job.lanes[id] = this;
-}
-
 Lane::~Lane() { job.lanes.erase(id); }
 
 bool Lane::Retire(const wire::Progress& progress, std::span<const char> payload) {
@@ -49,12 +40,28 @@ void Lane::FailAll(cl_int error) {
 }
 
 Queue::Queue(Context& context, Device& device, cl_command_queue_properties flags,
-             std::vector<cl_queue_properties> properties)
+             std::vector<cl_queue_properties> properties, bool confirmed)
     : context(context.Share()),
       device(device.Share()),
       flags(flags),
       properties(std::move(properties)) {
-  lanes_.push_back(std::make_unique<Lane>(context, device, profiling()));
+  AddLane(confirmed);
+}
+
+Lane& Queue::AddLane(bool confirmed) {
+  Lane& lane = *lanes_.emplace_back(std::make_unique<Lane>(*context));
+  wire::Request request;
+  wire::CreateLane& create = lane.Introduce(request.mutable_create_lane());
+  create.set_device(device->id);
+  create.set_profiling(profiling());
+  if (lanes_.size() > 1) create.set_sibling(id());
+  lane.job.lanes[lane.id] = &lane;
+  if (confirmed) {
+    context->Call(request);
+  } else {
+    lane.job.Send(request);
+  }
+  return lane;
 }
 
 Lane& Queue::ChooseLane(std::span<const Position> after) {
@@ -66,36 +73,21 @@ Lane& Queue::ChooseLane(std::span<const Position> after) {
   }
   Lane& shortest = **std::ranges::min_element(lanes_, {}, &Lane::depth);
   if (shortest.depth() == 0 || lanes_.size() == kMaxLanes) return shortest;
-  return *lanes_.emplace_back(std::make_unique<Lane>(*context, *device, profiling()));
+  return AddLane(false);
 }
 
-void Queue::Order(Command& command, const WaitList& waits) {
-  for (Command* dependency : waits) Graph::Depend(command, *dependency);
-  if (context->early_write != nullptr) Graph::Depend(command, *context->early_write);
-  if (gate_ != nullptr) Graph::Depend(command, *gate_);
-  if (in_order() || command.type() == CL_COMMAND_BARRIER) gate_ = &command;
-  if (in_order()) return;
-  if (waits.empty() &&
-      (command.type() == CL_COMMAND_BARRIER || command.type() == CL_COMMAND_MARKER)) {
-    for (Command* earlier : frontier_) Graph::Depend(command, *earlier);
-    frontier_.clear();
-  }
-  frontier_.insert(&command);
-}
-
-void Queue::OnFinished(const Command& command) {
-  if (gate_ == &command) gate_ = nullptr;
-  if (context->early_write == &command) context->early_write = nullptr;
-  if (!in_order()) frontier_.erase(&command);
+void Queue::Admit(Command& command, const WaitList& waits, bool has_event, bool blocking) {
+  context->job.RequireAlive();
+  command.Prepare(*this, has_event, blocking);
+  context->order.Admit(command, waits);
+  context->failures.Admit(command);
 }
 
 void Queue::Enqueue(const std::shared_ptr<Command>& command, const WaitList& waits, bool blocking,
                     cl_event* event) {
   Job& job = context->job;
-  job.RequireAlive();
-  if (blocking) job.Pump();
-  command->Prepare(*this, event != nullptr, blocking);
-  Order(*command, waits);
+  if (blocking && command->type() != kFinish) job.Pump();
+  Admit(*command, waits, event != nullptr, blocking);
   if (!blocking) {
     job.graph.Add(command);
     job.Settle();
@@ -106,59 +98,37 @@ void Queue::Enqueue(const std::shared_ptr<Command>& command, const WaitList& wai
     return;
   }
 
-  // A write that waits for nothing but such writes may return once its bytes are out of the
-  // application's memory. No program can tell, since all later commands go behind it.
-  const Command* const previous = context->early_write;
-  const bool may_return_early = event == nullptr && in_order() &&
-                                command->unfinished_dependencies() == (previous != nullptr ? 1 : 0);
-  const auto returns_early = [&] {
-    return may_return_early && command->has_captured_source() && command->error() == 0 &&
-           (context->early_write == nullptr || context->early_write == previous);
+  const auto may_return = [&] {
+    return command->finished() || (event == nullptr && context->order.MayReturnEarly(*command));
   };
-  job.AddAndWait(
-      command, [&] { return command->finished() || returns_early(); }, this);
-  if (!command->finished()) context->early_write = command.get();
-  if (std::ranges::any_of(waits, [](const Command* awaited) { return awaited->error() != 0; })) {
-    failure_ = CL_SUCCESS;
-    Refuse(CL_EXEC_STATUS_ERROR_FOR_EVENTS_IN_WAIT_LIST);
-  }
-  ReportFailure();
-  Require(command->error() == 0,
-          job.lost() ? CL_OUT_OF_RESOURCES : CL_EXEC_STATUS_ERROR_FOR_EVENTS_IN_WAIT_LIST);
+  job.AddAndWait(command, may_return, this);
+  if (!command->finished()) return context->order.NoteEarlyReturn(*command);
+  context->failures.Tell(*command);
+  if (command->cancelled() && command->type() == kFinish) return;
+  Require(!command->cancelled() && std::ranges::none_of(waits, &Command::error),
+          CL_EXEC_STATUS_ERROR_FOR_EVENTS_IN_WAIT_LIST);
+  Require(command->error() == CL_SUCCESS, command->error());
   if (event != nullptr) *event = command->Retain();
 }
 
 bool Queue::EnqueueForVerdict(const std::shared_ptr<Command>& command, const WaitList& waits,
                               cl_event* event) {
   Job& job = context->job;
-  job.RequireAlive();
-  command->Prepare(*this, event != nullptr, false);
-  Order(*command, waits);
-  job.graph.Add(command);
-  const uint64_t call = command->startable() && command->error() == 0 ? job.NewCall() : 0;
+  Admit(*command, waits, event != nullptr, false);
+  const uint64_t call = job.NewCall();
   command->AskForVerdict(call);
+  job.graph.Add(command);
   job.Settle();
-  if (call != 0) {
+  command->AskForVerdict(0);
+  const bool sent = command->has_pieces();
+  if (sent) {
     const cl_int error = job.Await(call).error();
     Require(error == CL_SUCCESS, error);
   }
   if (event != nullptr) *event = command->Retain();
-  return call != 0;
+  return sent;
 }
 
-void Queue::Finish() {
-  Job& job = context->job;
-  if (!frontier_.empty()) Enqueue(std::make_shared<Marker>(CL_COMMAND_MARKER), {}, false, nullptr);
-  if (Command* last = in_order() ? gate_ : frontier_.empty() ? nullptr : *frontier_.begin()) {
-    const std::shared_ptr<Command> awaited = last->Share();
-    job.Wait([&] { return awaited->finished(); }, this);
-  }
-  job.RequireAlive();
-  ReportFailure();
-}
-
-void Queue::ReportFailure() {
-  if (const cl_int error = std::exchange(failure_, CL_SUCCESS)) Refuse(error);
-}
+void Queue::Finish() { Enqueue(std::make_shared<Marker>(kFinish), {}, true, nullptr); }
 
 }  // namespace clutch::client

@@ -1,6 +1,5 @@
 #pragma once
 
-#include "absl/container/flat_hash_set.h"
 #include "client/box.h"
 #include "client/context.h"
 
@@ -16,7 +15,7 @@ struct Piece {
 // One of the worker's in-order queues.
 class Lane : public ContextMember {
  public:
-  Lane(Context& context, const Device& device, bool profiling);
+  using ContextMember::ContextMember;
   ~Lane();
 
   size_t depth() const { return pieces_.size(); }
@@ -33,13 +32,12 @@ class Lane : public ContextMember {
   std::deque<Piece> pieces_;
 };
 
-// An application's wait list, checked.
-using WaitList = absl::InlinedVector<Command*, 4>;
-
 class Queue : public Object<Queue, _cl_command_queue, CL_INVALID_COMMAND_QUEUE> {
  public:
+  // With `confirmed`, waits to hear that the driver has made it. Otherwise its commands fail if
+  // not.
   Queue(Context& context, Device& device, cl_command_queue_properties flags,
-        std::vector<cl_queue_properties> properties = {});
+        std::vector<cl_queue_properties> properties = {}, bool confirmed = false);
 
   bool in_order() const { return !(flags & CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE); }
   bool profiling() const { return flags & CL_QUEUE_PROFILING_ENABLE; }
@@ -58,25 +56,19 @@ class Queue : public Object<Queue, _cl_command_queue, CL_INVALID_COMMAND_QUEUE> 
   Lane& ChooseLane(std::span<const Position> after);
   // The number by which `clutch inspect` knows the queue.
   uint64_t id() const { return lanes_.front()->id; }
-  void OnFinished(const Command& command);
-  // The driver failed a command, which may have no event. The next blocking call reports it.
-  void NoteFailure(cl_int error) { failure_ = error; }
 
   const std::shared_ptr<Context> context;
   const std::shared_ptr<Device> device;
   const cl_command_queue_properties flags;
   const std::vector<cl_queue_properties> properties;
+  Order::OfQueue order;
+  Failures::OfQueue failures;
 
  private:
-  void Order(Command& command, const WaitList& waits);
-  void ReportFailure();
+  Lane& AddLane(bool confirmed);
+  void Admit(Command& command, const WaitList& waits, bool has_event, bool blocking);
 
   std::vector<std::unique_ptr<Lane>> lanes_;
-  // Every new command waits for this one: the latest in an in-order queue, else the latest barrier.
-  Command* gate_ = nullptr;
-  // Out of order: once these have finished, all have.
-  absl::flat_hash_set<Command*> frontier_;
-  cl_int failure_ = CL_SUCCESS;
 };
 
 }  // namespace clutch::client

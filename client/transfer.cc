@@ -24,7 +24,13 @@ Transfer::Transfer(cl_command_type type, Direction direction, Memory& memory, co
       host_(host),
       bytes_(Volume(extent) * memory.pixel_bytes()),
       visible_(host.data, host.pitches.SpanOf(InBytes(extent))),
-      moves_bytes_(bytes_ != 0) {}
+      moves_bytes_(bytes_ != 0) {
+  if (memory.image) {
+    Use(memory);
+  } else {
+    Use(memory, device.pitches.OffsetOf(device.origin), device.pitches.SpanOf(extent));
+  }
+}
 
 std::shared_ptr<Transfer> Transfer::ForMap(cl_command_type type, Direction direction,
                                            Memory& memory, const Memory::Map& map,
@@ -32,16 +38,18 @@ std::shared_ptr<Transfer> Transfer::ForMap(cl_command_type type, Direction direc
   const Pitches pitches = memory.image ? memory.image->pitches : Pitches();
   const size_t offset =
       pitches.OffsetOf({map.origin[0] * memory.pixel_bytes(), map.origin[1], map.origin[2]});
-  const Adoption* adoption = memory.image ? nullptr : memory.adoption();
+  const bool mirrored = !memory.image && memory.root().mirror() != nullptr;
+  const Adoption* adoption = memory.image || mirrored ? nullptr : memory.adoption();
   char* const visible = memory.MapBase() + offset;
   char* const host = adoption != nullptr ? memory.TwinBase() + offset : visible;
   auto transfer = std::make_shared<Transfer>(type, direction, memory, Corner{map.origin},
                                              map.extent, HostBox{host, pitches});
   transfer->visible_ = {visible, transfer->visible_.size()};
-  transfer->moves_bytes_ =
-      moves_bytes && (memory.in_place() == nullptr || memory.in_place() + offset != host);
+  transfer->moves_bytes_ = moves_bytes && !mirrored &&
+                           (memory.in_place() == nullptr || memory.in_place() + offset != host);
   transfer->spare_equal_ = memory.host != nullptr && adoption == nullptr;
   transfer->digests_ = map.digests;
+  transfer->map_failed_ = map.failed;
   if (moves_bytes) transfer->adoption_ = adoption;
   return transfer;
 }
@@ -58,6 +66,8 @@ void Transfer::EnqueueMap(cl_command_type type, Queue& queue, Memory& memory, cl
   }
   const auto transfer = ForMap(type, Direction::kDownload, memory, map, downloads);
   *pointer = transfer->visible_.data();
+  // Another thread may release it during a blocking call.
+  const std::shared_ptr<Memory> alive = memory.Share();
   queue.Enqueue(transfer, waits, blocking, event);
   memory.maps.emplace(*pointer, map);
 }
@@ -69,8 +79,8 @@ void Transfer::EnqueueUnmap(cl_command_type type, Queue& queue, Memory& memory, 
   // Of several maps at one address, any may be the one that was written through.
   Memory::Map map = first->second;
   for (auto other = first; other != last; ++other) {
-    if (other->second.writes &&
-        (!map.writes || Volume(other->second.extent) > Volume(map.extent))) {
+    if (other->second.writes && !*other->second.failed &&
+        (!map.writes || *map.failed || Volume(other->second.extent) > Volume(map.extent))) {
       map = other->second;
     }
   }
@@ -84,16 +94,12 @@ Sizes Transfer::InBytes(Sizes sizes) const {
   return sizes;
 }
 
-// The driver's order does not cover this process's memory. An earlier read may still fill these
-// bytes, and a kernel may write to them if they are shared virtual memory.
-bool Transfer::HostBytesMayChange() const {
-  if (unfinished_dependencies() == 0) return false;
-  return context().pending_downloads.MayOverlap(visible_) ||
-         (moves_bytes_ && context().FindSvm(host_.data));
-}
-
 void Transfer::Begin() {
-  if (!uploads()) context().pending_downloads.Add(visible_);
+  if (uploads() && map_failed_ && *map_failed_) {
+    moves_bytes_ = false;
+    adoption_ = nullptr;
+  }
+  if (!uploads()) context().order.downloads.Add(visible_);
   if (uploads() && adoption_ != nullptr) adoption_->CopyEdges(visible_, false);
   if (!moves_bytes_) {
     route_ = Route::kNothing;
@@ -106,12 +112,13 @@ void Transfer::Begin() {
     route_ = Route::kStaged;
     if (!small()) job().AddAttention(1);
   }
-  if (route_ == Route::kInPlace) SendMarkerIfTimed();
+  if (route_ == Route::kInPlace) SendMarkerIfNeeded();
 }
 
 void Transfer::Proceed() {
   if (route_ == Route::kUndecided) {
-    if (HostBytesMayChange()) return;
+    const Order& order = context().order;
+    if (!(moves_bytes_ ? order.MayCopy(*this, visible_) : order.MayUse(*this, visible_))) return;
     Begin();
   }
   switch (route_) {
@@ -122,7 +129,7 @@ void Transfer::Proceed() {
     case Route::kDirect:
       return SendChunk(context().FindPinned(host_.data, bytes_), {{}, extent_});
     default:
-      SendMarkerIfTimed();
+      SendMarkerIfNeeded();
       return Submitted();
   }
 }
@@ -132,7 +139,7 @@ void Transfer::ProceedInPlace() {
   if (!copied_ && !small()) return AskForChore();
   if (!copied_) CopyInPlace();
   (uploads() ? job().bytes_written_in_place : job().bytes_read_in_place) += bytes_;
-  SendMarkerIfTimed();
+  SendMarkerIfNeeded();
   Submitted();
 }
 
@@ -156,7 +163,7 @@ void Transfer::ProceedStaged() {
     const Chunk chunk = NextChunk(extent_, elements_sent_, chunk_bytes / memory_->pixel_bytes());
     const size_t bytes = Volume(InBytes(chunk.extent));
     if (!changed_.empty() && !changed_[IndexOf(chunk)]) {
-      if (elements_sent_ + bytes == bytes_) SendMarkerIfTimed();
+      if (elements_sent_ + bytes == bytes_) SendMarkerIfNeeded();
       CountAsSent(chunk);
       continue;
     }
@@ -291,11 +298,13 @@ bool Transfer::OnPieceEnded(Piece piece, std::span<const char> payload) {
 void Transfer::Conclude() {
   if (route_ != Route::kUndecided && !uploads()) {
     if (adoption_ != nullptr && error() == 0) adoption_->CopyEdges(visible_, true);
-    context().pending_downloads.Remove(visible_);
+    context().order.downloads.Remove(visible_);
   }
   if (route_ == Route::kStaged && !small()) job().AddAttention(-1);
   // After a failure, nothing is known of the device's bytes.
   if (digests_ && error() != 0) std::ranges::fill(*digests_, std::nullopt);
+  if (map_failed_ && !uploads()) *map_failed_ = error() != 0;
+  if (creates_) memory_->creation_error = error();
   digests_.reset();
   outgoing_.reset();
   arrived_.clear();

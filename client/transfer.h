@@ -34,9 +34,12 @@ class Transfer : public Command {
   static void EnqueueUnmap(cl_command_type type, Queue& queue, Memory& memory, void* pointer,
                            const WaitList& waits, cl_event* event);
 
-  bool has_captured_source() const override {
-    return uploads() && route_ == Route::kStaged && handed_over();
+  bool is_hidden_write() const override {
+    return uploads() && route_ == Route::kStaged && handed_over() &&
+           !memory_->root().shares_bytes();
   }
+  // It brings a new object its contents. If it fails, so does whatever uses the object.
+  void MarkAsCreation() { creates_ = true; }
 
  private:
   enum class Route { kUndecided, kNothing, kInPlace, kDirect, kStaged };
@@ -51,7 +54,6 @@ class Transfer : public Command {
   bool small() const { return bytes_ <= Context::kSmallTransferBytes; }
   Pool& staging() const { return small() ? context().small_staging : context().bulk_staging; }
   Sizes InBytes(Sizes sizes) const;
-  bool HostBytesMayChange() const;
   void Begin();
   void ProceedInPlace();
   void CopyInPlace() const;
@@ -73,6 +75,7 @@ class Transfer : public Command {
   std::span<char> visible_;
   const Adoption* adoption_ = nullptr;
   bool spare_equal_ = false;
+  std::shared_ptr<bool> map_failed_;
   // A streamed map moves only the chunks that differ between the two ends.
   decltype(Memory::Map::digests) digests_;
   // For an unmap, by chunk. Empty until they are compared.
@@ -80,6 +83,7 @@ class Transfer : public Command {
 
   Route route_ = Route::kUndecided;
   bool moves_bytes_ = true;
+  bool creates_ = false;
   bool copied_ = false;
   size_t elements_sent_ = 0;
   // The next chunk to fill and send, and chunks that have arrived in shared staging.

@@ -15,6 +15,7 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr auto kFirstAttachTime = 10s;
+constexpr std::chrono::milliseconds kLongestWorkerExit = 10s;
 constexpr char kFinished[] = "its program exited";
 
 std::string NewTicket() {
@@ -31,9 +32,11 @@ Job::Job(Terms terms, std::unique_ptr<WorkerProcess> worker)
       worker_(std::move(worker)),
       attach_deadline_(started_ + kFirstAttachTime) {}
 
-absl::StatusOr<std::shared_ptr<Job>> Job::Create(Terms terms,
+absl::StatusOr<std::shared_ptr<Job>> Job::Create(Terms terms, const Quota& quota,
                                                  std::unique_ptr<WorkerProcess> worker) {
   auto job = std::make_shared<Job>(std::move(terms), std::move(worker));
+  if (!job->waker_) return SystemError("eventfd");
+  job->Apply(quota);
   ASSIGN_OR_RETURN(auto ends,
                    CreateChannel(job->terms.shared_memory ? kLocalRingBytes : kStreamRingBytes));
   wire::ToWorker assignment;
@@ -46,6 +49,19 @@ absl::StatusOr<std::shared_ptr<Job>> Job::Create(Terms terms,
     ASSIGN_OR_RETURN(job->bridge_, Bridge::Create(std::move(ends.first)));
   }
   return job;
+}
+
+void Job::Apply(const Quota& quota) {
+  status().has_timeout = quota.kernel_timeout.has_value();
+  status().memory_limited = quota.memory.has_value();
+  const bool was_limited = memory_limited_.exchange(quota.memory.has_value());
+  if (!quota.memory) reserved_bytes = 0;
+  if (!quota.memory || was_limited || !worker_ready_) return;
+  // A quota has come for a running job, which had to ask for nothing so far. Its claim counts this
+  // once, and beyond the quota only as far as the kernel bears it out.
+  const uint64_t measured =
+      MeasuredBytes(MeasureFootprint(worker_->pid(), worker_->sandboxed(), true));
+  reserved_bytes = std::min<uint64_t>(status().memory_bytes, std::max(*quota.memory, measured));
 }
 
 void Job::Supervise(const Hooks& hooks) {
@@ -176,7 +192,8 @@ absl::Status Job::Attach(const Bridge::Stream& stream) {
   if (bridge_->owner_gone())
     changed_.wait_for(lock, 1s, [this] { return end_reason_.has_value(); });
   cancel_stream_ = nullptr;
-  attach_deadline_ = Clock::now() + terms.grace;
+  // A worker that has closed its rings is on its way out, and its end will give the cause.
+  attach_deadline_ = Clock::now() + (bridge_->owner_gone() ? kLongestWorkerExit : terms.grace);
   changed_.notify_all();
   waker_.Wake();
   return end_reason_ ? absl::AbortedError(*end_reason_)
@@ -242,7 +259,7 @@ wire::JobSummary Job::Summarize() const {
   summary.set_carrier(terms.shared_memory ? "shared memory"
                       : terms.caller.uid  ? "grpc"
                                           : "grpc over tls");
-  summary.set_memory_bytes(memory_bytes());
+  summary.set_memory_bytes(ShownBytes());
   const double age = Seconds(Clock::now() - started_);
   const uint64_t busy_since = page.busy_since_ns;
   const uint64_t busy_ns = page.device_ns + (busy_since != 0 ? worker::NowNs() - busy_since : 0);

@@ -2,16 +2,11 @@
 #pragma once
 
 #include "daemon/caller.h"
+#include "daemon/footprint.h"
 #include "daemon/inventory.h"
 #include "proto/bridge.h"
 
 namespace clutch::daemon {
-
-// Tells a worker which checks its tenant's quota needs.
-inline void ApplyQuota(const Quota& quota, worker::StatusPage& status) {
-  status.memory_limited = quota.memory.has_value();
-  status.time_each_kernel = quota.kernel_timeout.has_value();
-}
 
 class Job {
  public:
@@ -34,12 +29,14 @@ class Job {
     std::function<void()> check_devices;
   };
 
-  static absl::StatusOr<std::shared_ptr<Job>> Create(Terms terms,
+  static absl::StatusOr<std::shared_ptr<Job>> Create(Terms terms, const Quota& quota,
                                                      std::unique_ptr<WorkerProcess> worker);
   Job(Terms terms, std::unique_ptr<WorkerProcess> worker);
 
   // Returns once the job has ended and its worker is gone.
   void Supervise(const Hooks& hooks);
+  // Tells the worker which checks the quota needs.
+  void Apply(const Quota& quota);
   // The first reason stands.
   void End(const std::string& reason);
 
@@ -59,15 +56,20 @@ class Job {
   bool worker_ready() const { return worker_ready_; }
   const WorkerProcess& worker() const { return *worker_; }
   worker::StatusPage& status() const { return worker_->status(); }
-  uint64_t memory_bytes() const {
-    return std::max<uint64_t>(reserved_bytes, status().memory_bytes);
+  // For reports: its own claim, unless it has a memory quota.
+  uint64_t ShownBytes() const { return memory_limited_ ? reserved_bytes : status().memory_bytes; }
+  // The larger of its host and device memory, by the kernel's accounts.
+  uint64_t MeasuredBytes(const Footprint& footprint) const {
+    return std::max(footprint.host_bytes, KernelMemoryBytes().value_or(0));
   }
   // What the kernel charges to its worker on AMD cards.
   std::optional<uint64_t> KernelMemoryBytes() const;
   bool Uses(uint64_t device_id) const { return (status().devices >> (device_id - 1)) & 1; }
+  bool IsBusyOn(uint64_t device_id) const { return (status().busy_devices >> (device_id - 1)) & 1; }
 
   const Terms terms;
   const std::string ticket;
+  // What the daemon has granted, under a memory quota. Quotas go by this, never by the status page.
   std::atomic<uint64_t> reserved_bytes = 0;
   std::atomic<bool> throttled = false;
   std::atomic<bool> traced = false;
@@ -81,6 +83,7 @@ class Job {
   const std::unique_ptr<WorkerProcess> worker_;
   const Clock::time_point started_ = Clock::now();
   std::atomic<bool> worker_ready_ = false;
+  std::atomic<bool> memory_limited_ = false;
   Waker waker_;
   std::unique_ptr<Bridge> bridge_;
   std::timed_mutex question_mutex_;

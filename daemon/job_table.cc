@@ -66,12 +66,11 @@ absl::StatusOr<std::shared_ptr<Job>> JobTable::Start(const Caller& caller,
     return absl::InvalidArgumentError("a remote job cannot share memory");
   const std::shared_ptr<const Config> config = settings_.Get();
   ASSIGN_OR_RETURN(auto worker, pool_.Take(caller.tenant, inventory));
-  ApplyQuota(config->QuotaOf(caller.tenant), worker->status());
   // A unix socket breaks only when its process ends.
   const auto grace = caller.uid ? 0ms : config->grace_period;
   return Job::Create(
       {id, caller, ShownCommand(request.command()), request.shared_memory(), grace, inventory},
-      std::move(worker));
+      config->QuotaOf(caller.tenant), std::move(worker));
 }
 
 absl::StatusOr<std::shared_ptr<Job>> JobTable::Open(const Caller& caller,
@@ -127,11 +126,11 @@ bool JobTable::Reserve(Job& job, uint64_t bytes) {
   const std::optional<uint64_t> quota = settings_.Get()->QuotaOf(tenant).memory;
   const auto fits = [&] {
     // A job can be over a quota that came later, and may always shrink.
-    if (!quota || bytes <= job.memory_bytes()) return true;
+    if (!quota || bytes <= job.reserved_bytes) return true;
     uint64_t total = std::min(bytes, *quota + 1);
     for (const auto& [id, other] : jobs_) {
       if (other.get() != &job && other->terms.caller.tenant == tenant)
-        total += std::min(other->memory_bytes(), *quota);
+        total += std::min<uint64_t>(other->reserved_bytes, *quota);
     }
     return total <= *quota;
   };

@@ -6,6 +6,7 @@
 
 #include "daemon/build_cache.h"
 #include "daemon/fair_share.h"
+#include "daemon/kernel_timer.h"
 #include "proto/files.h"
 
 namespace clutch::daemon {
@@ -41,6 +42,36 @@ TEST(FairShare, PausesNobodyForALightUser) {
   int pauses = 0;
   Simulate(0.1, 1, 4, pauses);
   EXPECT_EQ(pauses, 0);
+}
+
+// The tenths of a second until a timeout of 2 s strikes, or zero if it does not within a minute.
+int TicksToTimeout(const std::function<void(int tick, KernelTimer::Sample&)>& describe) {
+  constexpr uint64_t kTick = 100'000'000;
+  KernelTimer timer;
+  for (int tick = 1; tick <= 600; ++tick) {
+    KernelTimer::Sample sample = {tick * kTick, kTick, kTick, 1, 0, 1};
+    describe(tick, sample);
+    if (timer.Overran(sample, std::chrono::seconds(2))) return tick;
+  }
+  return 0;
+}
+
+TEST(KernelTimer, CountsOnlyTheJobsShareOfTheDevice) {
+  EXPECT_EQ(TicksToTimeout([](int, auto& sample) { sample.running_since_ns = 1; }), 22);
+  EXPECT_NEAR(TicksToTimeout([](int tick, auto& sample) {
+                sample.running_since_ns = 1;
+                sample.share = tick % 10 == 0;
+              }),
+              210, 10);
+  EXPECT_EQ(TicksToTimeout([](int tick, auto& sample) {
+              sample.progress = tick / 19;
+              sample.running_since_ns = 1 + sample.progress * 19 * sample.elapsed_ns;
+            }),
+            0);
+}
+
+TEST(KernelTimer, ALongBuildLeavesNothingOnTheClock) {
+  EXPECT_EQ(TicksToTimeout([](int tick, auto& sample) { sample.compiling = tick <= 100; }), 126);
 }
 
 TEST(BuildCache, LosesItsOldestFilesAndFollowsNoLink) {

@@ -14,7 +14,6 @@ constexpr uint64_t kFootprintPeriodNs = 250'000'000;
 // What a driver and its compiler may take beyond the quota, for each job.
 constexpr uint64_t kDriverAllowance = uint64_t{512} << 20;
 constexpr uint64_t kCompilerAllowance = uint64_t{2} << 30;
-constexpr std::chrono::nanoseconds kLongestBuild = 30min;
 
 }  // namespace
 
@@ -35,12 +34,8 @@ std::chrono::milliseconds Watchdog::Tick() {
   }
   watches_ = std::move(kept);
 
-  for (const auto& job : jobs) {
-    const Quota& quota = config->QuotaOf(job->terms.caller.tenant);
-    ApplyQuota(quota, job->status());
-    if (!quota.memory) job->reserved_bytes = 0;
-    CheckTimeout(*job, quota, now, elapsed);
-  }
+  for (const auto& job : jobs) job->Apply(config->QuotaOf(job->terms.caller.tenant));
+  CheckTimeouts(jobs, *config, now, elapsed);
   if (now - last_footprint_ns_ >= kFootprintPeriodNs) {
     last_footprint_ns_ = now;
     CheckFootprints(jobs, *config);
@@ -53,33 +48,34 @@ std::chrono::milliseconds Watchdog::Tick() {
   return jobs_.Running().empty() ? -1ms : 100ms;
 }
 
-void Watchdog::CheckTimeout(Job& job, const Quota& quota, uint64_t now, uint64_t elapsed) {
-  Watch& watch = watches_.at(job.terms.id);
-  const worker::StatusPage& status = job.status();
-  const uint64_t claimed = status.running_since_ns;
-  if (std::exchange(watch.running_since_ns, claimed) != claimed) {
-    watch.kernel_began_ns = std::clamp(claimed, now - std::min(now, elapsed), now);
-  }
-  // On a CPU device a kernel can overwrite the status page. It cannot hide the processor time that
-  // it takes while no command ends.
-  const uint64_t progress = status.progress;
-  const bool progressed = std::exchange(watch.progress, progress) != progress;
-  watch.has_worked |= progressed;
-  if (progressed || (watch.cpu_used_ns < elapsed / 20 && !job.throttled)) {
-    watch.silent_ns = 0;
-  } else {
-    watch.silent_ns += elapsed;
-  }
-  if (!quota.kernel_timeout) return;
+bool Watchdog::Runs(const Job& job, const ServedDevice& device) const {
+  return job.IsBusyOn(device.summary.id()) && !watches_.at(job.terms.id).stopped;
+}
 
-  const std::chrono::nanoseconds limit = *quota.kernel_timeout;
-  const bool overran =
-      claimed != 0 && std::chrono::nanoseconds(now - watch.kernel_began_ns) > limit;
-  const auto silence_limit =
-      status.building || !watch.has_worked ? std::max(limit, kLongestBuild) : limit + 500ms;
-  if (overran || std::chrono::nanoseconds(watch.silent_ns) > silence_limit) {
-    job.End("a kernel ran longer than the tenant's kernel_timeout of " +
-            FormatSeconds(Seconds(limit)));
+void Watchdog::CheckTimeouts(const Jobs& jobs, const Config& config, uint64_t now,
+                             uint64_t elapsed) {
+  std::map<uint64_t, double> rivals;
+  for (const auto& job : jobs) {
+    for (const ServedDevice& device : job->terms.inventory->devices)
+      rivals[device.summary.id()] += Runs(*job, device);
+  }
+  for (const auto& job : jobs) {
+    const auto limit = config.QuotaOf(job->terms.caller.tenant).kernel_timeout;
+    if (!limit) continue;
+    Watch& watch = watches_.at(job->terms.id);
+    double share = watch.stopped ? 0 : 1;
+    for (const ServedDevice& device : job->terms.inventory->devices) {
+      // A GPU serves one job at a time, and a CPU one on each core.
+      const double places = device.is_cpu ? std::max(device.summary.compute_units(), 1U) : 1;
+      if (Runs(*job, device)) share = std::min(share, places / rivals[device.summary.id()]);
+    }
+    const worker::StatusPage& status = job->status();
+    if (watch.timer.Overran({now, elapsed, watch.cpu_used_ns, share, status.running_since_ns,
+                             status.progress, status.building || status.compiling},
+                            *limit)) {
+      job->End("a kernel ran longer than the tenant's kernel_timeout of " +
+               FormatSeconds(Seconds(*limit)));
+    }
   }
 }
 
@@ -101,7 +97,7 @@ void Watchdog::CheckFootprints(const Jobs& jobs, const Config& config) {
     }
     if (!limited) continue;
     const uint64_t allowance = job->status().building ? kCompilerAllowance : kDriverAllowance;
-    const uint64_t measured = std::max(footprint.host_bytes, job->KernelMemoryBytes().value_or(0));
+    const uint64_t measured = job->MeasuredBytes(footprint);
     const uint64_t charged = measured - std::min(measured, allowance);
     // What it holds by right is no excess, even under a quota that was lowered since.
     const uint64_t excess = charged - std::min<uint64_t>(charged, job->reserved_bytes);
@@ -126,7 +122,7 @@ void Watchdog::ShareDevices(const Jobs& jobs, const Config& config, uint64_t ela
   for (const auto& job : jobs) {
     for_each_device(*job, [&](const ServedDevice& device, const std::string& tenant) {
       const uint64_t id = device.summary.id();
-      const bool busy = (job->status().busy_devices >> (id - 1)) & 1;
+      const bool busy = job->IsBusyOn(id);
       FairShare::Demand& demand = demands[id][tenant];
       demand.weight = config.QuotaOf(tenant).weight;
       demand.busy |= busy;

@@ -3,6 +3,7 @@
 
 #include "daemon/fair_share.h"
 #include "daemon/job_table.h"
+#include "daemon/kernel_timer.h"
 
 namespace clutch::daemon {
 
@@ -19,16 +20,12 @@ class Watchdog {
   struct Watch {
     uint64_t cpu_ns = 0;
     uint64_t cpu_used_ns = 0;
-    uint64_t progress = 0;
-    uint64_t running_since_ns = 0;
-    // By the daemon's own clock.
-    uint64_t kernel_began_ns = 0;
-    uint64_t silent_ns = 0;
-    bool has_worked = false;
+    KernelTimer timer;
     bool stopped = false;
   };
 
-  void CheckTimeout(Job& job, const Quota& quota, uint64_t now, uint64_t elapsed);
+  void CheckTimeouts(const Jobs& jobs, const Config& config, uint64_t now, uint64_t elapsed);
+  bool Runs(const Job& job, const ServedDevice& device) const;
   void CheckFootprints(const Jobs& jobs, const Config& config);
   void ShareDevices(const Jobs& jobs, const Config& config, uint64_t elapsed);
 

@@ -5,6 +5,8 @@
 #include <algorithm>
 
 #include "absl/cleanup/cleanup.h"
+#include "absl/functional/function_ref.h"
+#include "gpu-backend/driver.h"
 
 namespace clutch::gpu {
 namespace {
@@ -14,15 +16,17 @@ absl::StatusOr<Memory> Wrap(cl_context context, std::span<char> pages) {
                         CL_MEM_READ_WRITE | CL_MEM_USE_HOST_PTR, pages.size(), pages.data());
 }
 
+// Enqueues a copy of a buffer's first half to its second.
+using CopyHalf = absl::FunctionRef<cl_int(cl_mem buffer, size_t half)>;
+
 // Twice, since a driver with a copy of its own still reads the pages the first time.
-bool CopiesInPlace(cl_context context, const Queue& queue, std::span<char> pages) {
+bool CopiesInPlace(cl_context context, const Queue& queue, std::span<char> pages, CopyHalf copy) {
   const absl::StatusOr<Memory> buffer = Wrap(context, pages);
   if (!buffer.ok()) return false;
   const size_t half = pages.size() / 2;
   for (const char value : {'a', 'b'}) {
     std::ranges::fill(pages.first(half), value);
-    if (queue.api().clEnqueueCopyBuffer(queue.get(), buffer->get(), buffer->get(), 0, half, half, 0,
-                                        nullptr, nullptr) != CL_SUCCESS ||
+    if (copy(buffer->get(), half) != CL_SUCCESS ||
         queue.api().clFinish(queue.get()) != CL_SUCCESS ||
         !std::ranges::equal(pages.first(half), pages.subspan(half, half))) {
       return false;
@@ -31,14 +35,25 @@ bool CopiesInPlace(cl_context context, const Queue& queue, std::span<char> pages
   return true;
 }
 
+absl::StatusOr<Kernel> BuildCopyKernel(cl_context context) {
+  const cl_icd_dispatch& api = Api(context);
+  const char* source =
+      "kernel void copy(global uint* a) { a[get_global_size(0) + get_global_id(0)] = "
+      "a[get_global_id(0)]; }";
+  const absl::StatusOr<Program> program = Program::Create(
+      "clCreateProgramWithSource", api.clCreateProgramWithSource, context, 1, &source, nullptr);
+  if (!program.ok()) return program.status();
+  const cl_int code = api.clBuildProgram(program->get(), 0, nullptr, "", nullptr, nullptr);
+  if (code != CL_SUCCESS) return Check(code, "clBuildProgram");
+  return Kernel::Create("clCreateKernel", api.clCreateKernel, program->get(), "copy");
+}
+
 }  // namespace
 
 absl::StatusOr<Context> CreateContext(std::span<const cl_device_id> devices) {
   const cl_icd_dispatch& api = Api(devices.front());
-  cl_platform_id platform = nullptr;
-  api.clGetDeviceInfo(devices.front(), CL_DEVICE_PLATFORM, sizeof(void*), &platform, nullptr);
-  const cl_context_properties properties[] = {CL_CONTEXT_PLATFORM,
-                                              reinterpret_cast<cl_context_properties>(platform), 0};
+  const cl_context_properties properties[] = {
+      CL_CONTEXT_PLATFORM, reinterpret_cast<cl_context_properties>(PlatformOf(devices.front())), 0};
   return Context::Create("clCreateContext", api.clCreateContext, properties, devices.size(),
                          devices.data(), nullptr, nullptr);
 }
@@ -48,10 +63,7 @@ absl::StatusOr<Queue> CreateQueue(cl_context context, cl_device_id device, bool 
                        profiling ? CL_QUEUE_PROFILING_ENABLE : 0);
 }
 
-bool SharesHostMemory(cl_device_id device) {
-  if (!QueryValue<cl_bool>(Api(device).clGetDeviceInfo, device, CL_DEVICE_HOST_UNIFIED_MEMORY)) {
-    return false;
-  }
+bool UsesHostPointersInPlace(cl_device_id device) {
   constexpr size_t kBytes = 64 << 10;
   void* pages = mmap(nullptr, kBytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
   if (pages == MAP_FAILED) return false;
@@ -59,9 +71,28 @@ bool SharesHostMemory(cl_device_id device) {
   const absl::StatusOr<Context> context = CreateContext({&device, 1});
   if (!context.ok()) return false;
   const absl::StatusOr<Queue> queue = CreateQueue(context->get(), device);
+  if (!queue.ok()) return false;
+  const cl_icd_dispatch& api = queue->api();
   const std::span all(static_cast<char*>(pages), kBytes);
-  return queue.ok() && CopiesInPlace(context->get(), *queue, all.first(kBytes / 2)) &&
-         CopiesInPlace(context->get(), *queue, all.subspan(kBytes / 2 + 16, 256));
+  const auto holds = [&](CopyHalf copy) {
+    return CopiesInPlace(context->get(), *queue, all.first(kBytes / 2), copy) &&
+           CopiesInPlace(context->get(), *queue, all.subspan(kBytes / 2 + 16, 256), copy);
+  };
+  const bool copies_do = holds([&](cl_mem buffer, size_t half) {
+    return api.clEnqueueCopyBuffer(queue->get(), buffer, buffer, 0, half, half, 0, nullptr,
+                                   nullptr);
+  });
+  if (!copies_do || IsCpu(device)) return copies_do;
+  // A GPU's driver may do a copy on the host, and still give kernels memory of their own.
+  const absl::StatusOr<Kernel> kernel = BuildCopyKernel(context->get());
+  return kernel.ok() && holds([&](cl_mem buffer, size_t half) {
+           const size_t words = half / sizeof(cl_uint);
+           const cl_int code = api.clSetKernelArg(kernel->get(), 0, sizeof(cl_mem), &buffer);
+           return code != CL_SUCCESS
+                      ? code
+                      : api.clEnqueueNDRangeKernel(queue->get(), kernel->get(), 1, nullptr, &words,
+                                                   nullptr, 0, nullptr, nullptr);
+         });
 }
 
 absl::StatusOr<Pin> Pin::Create(cl_context context, cl_device_id device, std::span<char> pages) {

@@ -12,7 +12,7 @@ absl::StatusOr<Queue> CreateQueue(cl_context context, cl_device_id device, bool 
 
 // Whether the device works on shared pages in place, so that host and device see each other's
 // writes with no map or unmap. OpenCL promises that nowhere, so this tries it.
-bool SharesHostMemory(cl_device_id device);
+bool UsesHostPointersInPlace(cl_device_id device);
 
 // Keeps pages pinned, so that transfers to and from them run by DMA. Wrapping them in a
 // USE_HOST_PTR buffer and keeping that mapped does so on every driver that can.

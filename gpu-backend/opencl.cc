@@ -21,4 +21,18 @@ std::optional<cl_int> ClCode(const absl::Status& status) {
   return std::stoi(std::string(*payload));
 }
 
+absl::StatusOr<cl_int> StatusOf(const Event& event) {
+  cl_int status = CL_COMPLETE;
+  const cl_int code = event.api().clGetEventInfo(event.get(), CL_EVENT_COMMAND_EXECUTION_STATUS,
+                                                 sizeof status, &status, nullptr);
+  if (code != CL_SUCCESS) return Check(code, "clGetEventInfo");
+  return status;
+}
+
+cl_platform_id PlatformOf(cl_device_id device) {
+  cl_platform_id platform = nullptr;
+  Api(device).clGetDeviceInfo(device, CL_DEVICE_PLATFORM, sizeof(void*), &platform, nullptr);
+  return platform;
+}
+
 }  // namespace clutch::gpu

@@ -71,6 +71,10 @@ using Program = Handle<cl_program, &cl_icd_dispatch::clReleaseProgram>;
 using Kernel = Handle<cl_kernel, &cl_icd_dispatch::clReleaseKernel>;
 using Event = Handle<cl_event, &cl_icd_dispatch::clReleaseEvent>;
 
+// Negative for a command that has failed. An error if the driver does not say.
+absl::StatusOr<cl_int> StatusOf(const Event& event);
+cl_platform_id PlatformOf(cl_device_id device);
+
 // The bytes of a clGet*Info call, if the driver answers it.
 template <typename Function, typename... Arguments>
 std::optional<std::string> Query(Function query, Arguments... arguments) {

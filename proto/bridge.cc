@@ -71,7 +71,9 @@ bool SleepOn(RingEnd& ring, const Waker& waker, Ready ready) {
 absl::StatusOr<std::unique_ptr<Bridge>> Bridge::Create(ChannelHandle handle) {
   ASSIGN_OR_RETURN(RingWriter out, RingWriter::Open(std::move(handle.out)));
   ASSIGN_OR_RETURN(RingReader in, RingReader::Open(std::move(handle.in)));
-  return std::unique_ptr<Bridge>(new Bridge(std::move(out), std::move(in)));
+  std::unique_ptr<Bridge> bridge(new Bridge(std::move(out), std::move(in)));
+  if (!bridge->wake_sender_ || !bridge->wake_receiver_) return SystemError("eventfd");
+  return bridge;
 }
 
 absl::Status Bridge::Run(const Stream& stream) {

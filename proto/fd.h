@@ -65,6 +65,8 @@ class Waker {
   void Wake() const;
   void Clear() const;
   int fd() const { return fd_.get(); }
+  // False if there was no descriptor for it.
+  explicit operator bool() const { return static_cast<bool>(fd_); }
 
  private:
   Fd fd_;

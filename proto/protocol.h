@@ -7,7 +7,7 @@
 namespace clutch {
 
 inline constexpr char kVersion[] = "0.1.0";
-inline constexpr uint32_t kProtocolVersion = 1;
+inline constexpr uint32_t kProtocolVersion = 2;
 
 inline constexpr char kSystemSocket[] = "/run/clutch/clutch.sock";
 inline constexpr char kCompanionSuffix[] = ".shm";
@@ -17,9 +17,6 @@ inline constexpr char kAttachMethod[] = "/clutch.wire.Jobs/Attach";
 // A daemon's own authority vouches for one server, so the name in its certificate is fixed.
 inline constexpr char kPinnedServerName[] = "clutchd.invalid";
 inline constexpr char kAuthorityPrefix[] = "Clutch authority ";
-
-// The folder, under the compiler's working folder, that stands for the client's root.
-inline constexpr char kClientFiles[] = "clutch_client";
 
 // Smaller ids are the daemon's devices.
 inline constexpr uint64_t kFirstClientId = 65;

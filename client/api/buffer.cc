@@ -65,7 +65,7 @@ cl_mem CreatePipe(cl_context handle, cl_mem_flags flags, cl_uint packet_size, cl
   create.set_flags(flags);
   create.set_packet_size(packet_size);
   create.set_max_packets(max_packets);
-  context.job.Call(request);
+  context.Call(request);
   return pipe->Retain();
 }
 

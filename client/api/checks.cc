@@ -105,8 +105,8 @@ void Enqueuing::AddCopy(cl_command_type type, Memory& from, const Corner& from_c
   DescribeCorner(from, from_corner, *copy.mutable_from());
   DescribeCorner(to, to_corner, *copy.mutable_to());
   DescribeTriple(extent, *copy.mutable_extent());
-  command->Keep(from.Share());
-  command->Keep(to.Share());
+  command->Use(from);
+  command->Use(to);
   Add(command, blocking);
 }
 
@@ -118,7 +118,7 @@ void Enqueuing::AddFill(cl_command_type type, Memory& target, const Sizes& origi
   DescribeCorner(target, {origin}, *fill.mutable_target());
   DescribeTriple(extent, *fill.mutable_extent());
   fill.set_pattern(pattern, pattern_size);
-  command->Keep(target.Share());
+  command->Use(target);
   Add(command);
 }
 
@@ -139,7 +139,7 @@ void Enqueuing::AddMigration(cl_command_type type, const std::vector<Memory*>& m
   command->request.mutable_migrate()->set_flags(flags);
   for (Memory* memory : memories) {
     command->request.mutable_migrate()->add_memories(memory->id);
-    command->Keep(memory->Share());
+    command->Use(*memory);
   }
   Add(command);
 }

@@ -22,7 +22,8 @@ Properties ReadContextProperties(const cl_context_properties* list) {
   return properties;
 }
 
-cl_context NewContext(Properties properties, const std::vector<Device*>& devices) {
+cl_context NewContext(Properties properties, const std::vector<Device*>& devices, Notify notify,
+                      void* data) {
   Platform& platform =
       properties.platform != nullptr ? *properties.platform : devices.front()->platform;
   std::vector<std::shared_ptr<Device>> members;
@@ -31,8 +32,11 @@ cl_context NewContext(Properties properties, const std::vector<Device*>& devices
             CL_INVALID_DEVICE);
     if (std::ranges::count(members, device->Share()) == 0) members.push_back(device->Share());
   }
-  return std::make_shared<Context>(platform.daemon.OpenJob(), std::move(members),
-                                   std::move(properties.list))
+  Failures::Listener listener;
+  if (notify != nullptr)
+    listener = [=](const std::string& cause) { notify(cause.c_str(), nullptr, 0, data); };
+  return Context::Create(platform.daemon.OpenJob(), std::move(members), std::move(properties.list),
+                         std::move(listener))
       ->Retain();
 }
 
@@ -43,7 +47,7 @@ cl_context CreateContext(const cl_context_properties* list, cl_uint count,
   Properties properties = ReadContextProperties(list);
   std::vector<Device*> devices;
   for (cl_device_id handle : std::span(handles, count)) devices.push_back(&Device::From(handle));
-  return NewContext(std::move(properties), devices);
+  return NewContext(std::move(properties), devices, notify, data);
 }
 
 cl_context CreateContextFromType(const cl_context_properties* list, cl_device_type type,
@@ -53,7 +57,7 @@ cl_context CreateContextFromType(const cl_context_properties* list, cl_device_ty
   CheckDeviceType(type);
   const auto devices = Platform::FromOrDefault(properties.platform).DevicesOfType(type);
   Require(!devices.empty(), CL_DEVICE_NOT_FOUND);
-  return NewContext(std::move(properties), devices);
+  return NewContext(std::move(properties), devices, notify, data);
 }
 
 void GetContextInfo(cl_context handle, cl_context_info name, size_t capacity, void* value,

@@ -5,7 +5,7 @@ namespace {
 
 void WaitForEvents(cl_uint count, const cl_event* events) {
   Require(count != 0 && events != nullptr, CL_INVALID_VALUE);
-  absl::InlinedVector<std::shared_ptr<Command>, 4> commands;
+  WaitList commands;
   for (cl_event event : std::span(events, count)) {
     commands.push_back(Command::From(event).Share());
     Require(&commands.back()->context() == &commands.front()->context(), CL_INVALID_CONTEXT);
@@ -15,6 +15,7 @@ void WaitForEvents(cl_uint count, const cl_event* events) {
     command->job().Wait([&] { return command->finished(); }, command->queue());
     failed |= command->error() != 0;
   }
+  for (const auto& command : commands) command->context().failures.Tell(*command);
   Require(!failed, CL_EXEC_STATUS_ERROR_FOR_EVENTS_IN_WAIT_LIST);
 }
 
@@ -35,7 +36,9 @@ void GetEventInfo(cl_event event, cl_event_info name, size_t capacity, void* val
     case CL_EVENT_COMMAND_TYPE:
       return result.Value<cl_command_type>(command.type());
     case CL_EVENT_COMMAND_EXECUTION_STATUS:
-      return result.Value<cl_int>(command.status());
+      result.Value<cl_int>(command.status());
+      if (value != nullptr && command.finished()) command.context().failures.Tell(command);
+      return;
     case CL_EVENT_REFERENCE_COUNT:
       return result.Value<cl_uint>(command.references());
     default:

@@ -156,23 +156,23 @@ void EnqueueNativeKernel(cl_command_queue queue, void(CL_CALLBACK* function)(voi
           CL_INVALID_OPERATION);
   const auto* original = static_cast<const char*>(arguments);
   std::vector<char> copy(original, original + bytes);
-  std::vector<Memory*> buffers;
+  std::vector<std::shared_ptr<Memory>> buffers;
   for (cl_uint i = 0; i < count; ++i) {
     const auto at = static_cast<size_t>(static_cast<const char*>(locations[i]) - original);
     Require(at < bytes && bytes - at >= sizeof(void*), CL_INVALID_VALUE);
-    void* pointer =
-        handles[i] != nullptr ? buffers.emplace_back(&call.Buffer(handles[i]))->MapBase() : nullptr;
+    void* pointer = handles[i] != nullptr
+                        ? buffers.emplace_back(call.Buffer(handles[i]).Share())->MapBase()
+                        : nullptr;
     std::memcpy(&copy[at], &pointer, sizeof pointer);
   }
 
   WaitList previous = call.Waits();
-  std::shared_ptr<Command> latest;
   const auto then = [&](std::shared_ptr<Command> command, cl_event* result = nullptr) {
     call.queue.Enqueue(command, previous, false, result);
-    previous = {(latest = std::move(command)).get()};
+    previous = {std::move(command)};
   };
   const auto move = [&](Direction direction) {
-    for (Memory* buffer : buffers) {
+    for (const auto& buffer : buffers) {
       then(Transfer::ForMap(CL_COMMAND_NATIVE_KERNEL, direction, *buffer,
                             {{}, {buffer->size, 1, 1}}, true));
     }

@@ -81,9 +81,10 @@ void CreateSubDevices(cl_device_id handle, const cl_device_partition_property* p
     for (const cl_uint name : {CL_DEVICE_GLOBAL_MEM_SIZE, CL_DEVICE_MAX_MEM_ALLOC_SIZE}) {
       info.Replace(name, std::min(info.Get<cl_ulong>(name), parent->info.Get<cl_ulong>(name)));
     }
-    devices[i] = std::make_shared<Device>(parent->platform, partition.first_id() + i,
-                                          std::move(info), parent->shares_memory, parent)
-                     ->Retain();
+    devices[i] =
+        std::make_shared<Device>(parent->platform, partition.first_id() + i, std::move(info),
+                                 parent->shares_memory, parent->uses_host_pointers, parent)
+            ->Retain();
   }
 }
 

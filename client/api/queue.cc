@@ -13,7 +13,7 @@ cl_command_queue NewQueue(cl_context context_handle, cl_device_id device_handle,
   Require((flags & ~device.info.Get<cl_bitfield>(CL_DEVICE_QUEUE_ON_HOST_PROPERTIES)) == 0,
           CL_INVALID_QUEUE_PROPERTIES);
   context.job.RequireAlive();
-  return std::make_shared<Queue>(context, device, flags, std::move(properties))->Retain();
+  return std::make_shared<Queue>(context, device, flags, std::move(properties), true)->Retain();
 }
 
 cl_command_queue CreateQueue(cl_context context, cl_device_id device,

@@ -1,35 +1,13 @@
 #include "daemon/worker/builder.h"
 
-#include <filesystem>
-#include <fstream>
-
+#include "daemon/worker/header_folder.h"
 #include "daemon/worker/program_state.h"
 #include "daemon/worker/recent_builds.h"
-#include "proto/protocol.h"
 
 namespace clutch::worker {
 namespace {
 
-namespace fs = std::filesystem;
-
 constexpr size_t kMaxWaitingBuilds = 1024;
-
-absl::Status LayOutFiles(const wire::Build& build) {
-  std::error_code error;
-  fs::remove_all(kClientFiles, error);
-  for (const wire::File& file : build.files()) {
-    const fs::path path = fs::path(file.path()).lexically_normal();
-    if (!path.is_absolute()) return absl::InvalidArgumentError("a header's path is not absolute");
-    const fs::path target = kClientFiles / path.relative_path();
-    fs::create_directories(target.parent_path(), error);
-    // A path that ends in a slash is only a folder, through which an #include passes.
-    if (path.has_filename() &&
-        !(std::ofstream(target, std::ios::binary) << file.content() << std::flush)) {
-      return gpu::ClError(CL_OUT_OF_RESOURCES, "cannot store the header " + file.path());
-    }
-  }
-  return absl::OkStatus();
-}
 
 template <typename Items>
 auto OrNull(Items& items) {
@@ -75,7 +53,8 @@ absl::Status Build(const Builder::Task& task) {
     return gpu::Check(CL_INVALID_OPERATION, "separate compilation");
   }
   if (build.step() == wire::Build::LINK) return Link(task);
-  RETURN_IF_ERROR(LayOutFiles(build));
+  HeaderFolder headers;
+  RETURN_IF_ERROR(headers.Enter(build));
   if (build.has_source()) {
     ASSIGN_OR_RETURN(program.handle, ProgramFromSource(*program.context, build.source()));
   }
@@ -115,7 +94,8 @@ void Perform(Builder::Task& task) {
   if (!program.handle) {
     task.status.Update(gpu::Check(CL_INVALID_PROGRAM, "a build"));
   } else if (task.request.has_build()) {
-    *task.answer.mutable_program() = DescribeProgram(program.handle, *program.context);
+    task.status.Update(
+        DescribeProgram(program.handle, *program.context, *task.answer.mutable_program()));
   } else {
     task.status = GetBinaries(program, task.answer);
   }

@@ -29,19 +29,19 @@ struct Side {
   }
 };
 
-absl::StatusOr<std::shared_ptr<Memory>> MemoryIn(const Context& context, const Objects& objects,
-                                                 uint64_t id) {
-  ASSIGN_OR_RETURN(std::shared_ptr<Memory> memory, objects.Get<Memory>(id));
-  if (memory->context.get() != &context) return Malformed("a memory object is of another context");
-  return memory;
+// The memory object, with a handle, for this command.
+absl::StatusOr<std::shared_ptr<Memory>> Use(uint64_t id, const Objects& objects,
+                                            Submission& submission) {
+  ASSIGN_OR_RETURN(std::shared_ptr<Memory> memory, objects.GetMemory(id, submission.context));
+  RETURN_IF_ERROR(submission.Use(*memory));
+  return WithHandle(std::move(memory));
 }
 
 // Drivers add and multiply these without looking for overflow.
 absl::StatusOr<Side> Resolve(const wire::Corner& corner, const Sizes& extent,
-                             const Objects& objects, const Submission& submission) {
+                             const Objects& objects, Submission& submission) {
   Side side = {nullptr, ToSizes(corner.origin()), corner.row_pitch(), corner.slice_pitch()};
-  ASSIGN_OR_RETURN(side.memory, MemoryIn(submission.context, objects, corner.memory()));
-  ASSIGN_OR_RETURN(side.memory, WithHandle(side.memory));
+  ASSIGN_OR_RETURN(side.memory, Use(corner.memory(), objects, submission));
   const Sizes pitches = {1, side.row_pitch, side.slice_pitch};
   size_t last_byte = 0;
   for (size_t axis = 0; axis < extent.size(); ++axis) {
@@ -56,16 +56,20 @@ absl::StatusOr<Side> Resolve(const wire::Corner& corner, const Sizes& extent,
   return side;
 }
 
+absl::Status SetInDriver(const Kernel& kernel, uint32_t index, size_t size, const void* value) {
+  return gpu::Check(kernel.handle.api().clSetKernelArg(kernel.handle.get(), index, size, value),
+                    "clSetKernelArg");
+}
+
 absl::Status SetArgument(const wire::Argument& argument, Kernel& kernel, const Objects& objects) {
   using Kind = wire::Parameter;
   const uint32_t index = argument.index();
   if (index >= kernel.parameters.size()) return Malformed("a kernel has no such parameter");
-  kernel.brief.erase(index);
+  kernel.memories.erase(index);
   const wire::Parameter::Kind kind = kernel.parameters[index];
   const cl_icd_dispatch& api = kernel.handle.api();
   const auto set = [&](size_t size, const void* value) {
-    return gpu::Check(api.clSetKernelArg(kernel.handle.get(), index, size, value),
-                      "clSetKernelArg");
+    return SetInDriver(kernel, index, size, value);
   };
   if (argument.has_data() && kind == Kind::VALUE) {
     return set(argument.data().size(), argument.data().data());
@@ -73,11 +77,10 @@ absl::Status SetArgument(const wire::Argument& argument, Kernel& kernel, const O
   if (argument.has_local_size() && kind == Kind::LOCAL) return set(argument.local_size(), nullptr);
   if (argument.has_sampler() && kind == Kind::SAMPLER) {
     ASSIGN_OR_RETURN(const auto sampler, objects.Get<Sampler>(argument.sampler()));
-    kernel.bound[index] = sampler;
+    kernel.samplers[index] = sampler;
     return set(sizeof(void*), sampler->handle.out());
   }
   if (kind == Kind::BUFFER) {
-    kernel.bound.erase(index);
     if (argument.has_memory() && argument.memory() == 0) return set(sizeof(void*), nullptr);
     if (argument.has_svm_address() && kernel.context->version >= 200) {
       return gpu::Check(api.clSetKernelArgSVMPointer(kernel.handle.get(), index,
@@ -87,12 +90,10 @@ absl::Status SetArgument(const wire::Argument& argument, Kernel& kernel, const O
   }
   if (argument.has_memory() &&
       (kind == Kind::BUFFER || kind == Kind::IMAGE || kind == Kind::PIPE)) {
-    ASSIGN_OR_RETURN(const auto memory, MemoryIn(*kernel.context, objects, argument.memory()));
+    ASSIGN_OR_RETURN(const auto memory, objects.GetMemory(argument.memory(), *kernel.context));
     if ((memory->pixel_bytes != 0) == (kind == Kind::IMAGE)) {
-      kernel.bound[index] = memory;
-      if (!memory->make_handle) return set(sizeof(void*), memory->handle.out());
-      kernel.brief[index] = memory;
-      return absl::OkStatus();
+      kernel.memories[index] = memory;
+      return memory->make_handle ? absl::OkStatus() : set(sizeof(void*), memory->handle.out());
     }
   }
   return Malformed("an argument is not of its parameter's kind");
@@ -119,16 +120,17 @@ absl::Status Enqueue(const wire::Launch& launch, Kernel& kernel, const Objects& 
     }
   }
   if (!kernel.refused.empty()) return kernel.refused.begin()->second;
-  for (const auto& [index, object] : kernel.bound) {
-    if (object.expired()) return Malformed("a launch uses a released argument");
+  for (const auto& [index, sampler] : kernel.samplers) {
+    if (sampler.expired()) return Malformed("a launch uses a released argument");
   }
   std::vector<gpu::Memory> brief_handles;
-  for (const auto& [index, memory] : kernel.brief) {
-    ASSIGN_OR_RETURN(brief_handles.emplace_back(), memory.lock()->make_handle());
-    RETURN_IF_ERROR(
-        gpu::Check(submission.api.clSetKernelArg(kernel.handle.get(), index, sizeof(cl_mem),
-                                                 brief_handles.back().out()),
-                   "clSetKernelArg"));
+  for (const auto& [index, bound] : kernel.memories) {
+    const std::shared_ptr<Memory> memory = bound.lock();
+    if (!memory) return Malformed("a launch uses a released argument");
+    RETURN_IF_ERROR(submission.Use(*memory));
+    if (!memory->make_handle) continue;
+    ASSIGN_OR_RETURN(brief_handles.emplace_back(), memory->make_handle());
+    RETURN_IF_ERROR(SetInDriver(kernel, index, sizeof(cl_mem), brief_handles.back().out()));
   }
   if (!launch.svm_addresses().empty() && submission.context.version >= 200) {
     RETURN_IF_ERROR(gpu::Check(
@@ -147,8 +149,9 @@ absl::Status Enqueue(const wire::Transfer& transfer, std::span<const char> paylo
                      const Objects& objects, Accounts& accounts, Submission& submission) {
   const Sizes extent = ToSizes(transfer.extent());
   ASSIGN_OR_RETURN(const Side device, Resolve(transfer.device(), extent, objects, submission));
-  ASSIGN_OR_RETURN(submission.region, objects.Get<Region>(transfer.host().id()));
-  const Mapping& pages = submission.region->pages;
+  Command& command = submission.command;
+  ASSIGN_OR_RETURN(command.region, objects.Get<Region>(transfer.host().id()));
+  const Mapping& pages = command.region->pages;
   size_t bytes = std::max<size_t>(device.memory->pixel_bytes, 1);
   for (const size_t count : extent) {
     if (__builtin_mul_overflow(bytes, count, &bytes))
@@ -161,7 +164,9 @@ absl::Status Enqueue(const wire::Transfer& transfer, std::span<const char> paylo
   }
   char* host = pages.data() + transfer.host().offset();
   if (transfer.streamed() && upload) std::memcpy(host, payload.data(), bytes);
-  if (transfer.streamed() && !upload) submission.download = {host, bytes};
+  if (transfer.streamed() && !upload) command.download = {host, bytes};
+  if (const wire::Digest& held = transfer.held(); transfer.has_held())
+    command.held_by_client = {held.seed(), held.low(), held.high()};
   (upload ? accounts.bytes_to_device : accounts.bytes_from_device) += bytes;
 
   const cl_icd_dispatch& api = submission.api;
@@ -224,13 +229,17 @@ absl::Status Enqueue(const wire::Migrate& migrate, const Objects& objects, Submi
   std::vector<std::shared_ptr<Memory>> memories;
   std::vector<cl_mem> handles;
   for (const uint64_t id : migrate.memories()) {
-    ASSIGN_OR_RETURN(const auto memory, MemoryIn(submission.context, objects, id));
-    ASSIGN_OR_RETURN(memories.emplace_back(), WithHandle(memory));
+    ASSIGN_OR_RETURN(memories.emplace_back(), Use(id, objects, submission));
     handles.push_back(memories.back()->handle.get());
   }
   if (submission.context.version < 120) return gpu::Check(CL_INVALID_OPERATION, "a migration");
   return submission.Enqueue("clEnqueueMigrateMemObjects", submission.api.clEnqueueMigrateMemObjects,
                             handles.size(), handles.data(), migrate.flags());
+}
+
+absl::Status EnqueueMarker(Submission& submission) {
+  const bool needs_driver = submission.command.timed || !submission.waits.empty();
+  return needs_driver ? submission.EnqueueMarker() : submission.inherited;
 }
 
 }  // namespace clutch::worker

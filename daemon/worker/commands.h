@@ -4,7 +4,8 @@
 // These check only what the worker's own memory depends on.
 #pragma once
 
-#include "daemon/worker/lanes.h"
+#include "daemon/worker/accounts.h"
+#include "daemon/worker/submission.h"
 
 namespace clutch::worker {
 
@@ -15,5 +16,6 @@ absl::Status Enqueue(const wire::Transfer& transfer, std::span<const char> paylo
 absl::Status Enqueue(const wire::Copy& copy, const Objects& objects, Submission& submission);
 absl::Status Enqueue(const wire::Fill& fill, const Objects& objects, Submission& submission);
 absl::Status Enqueue(const wire::Migrate& migrate, const Objects& objects, Submission& submission);
+absl::Status EnqueueMarker(Submission& submission);
 
 }  // namespace clutch::worker

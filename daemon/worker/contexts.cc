@@ -31,11 +31,9 @@ Created<Context> Create(const wire::CreateContext& request, Scope& scope) {
     context->devices.push_back(device);
     context->version = std::min(context->version, gpu::OpenClVersion(device->handle));
     context->cpu_only &= gpu::IsCpu(device->handle);
-    context->brief_sub_buffers |=
-        gpu::QueryValue<cl_uint>(gpu::Api(device->handle).clGetDeviceInfo, device->handle,
-                                 CL_DEVICE_VENDOR_ID) == gpu::kNvidiaVendorId;
     scope.daemon.status().devices |= device->bit;
   }
+  context->quirks = gpu::QuirksOf(handles.front());
   if (Device& first = *context->devices.front(); handles.size() == 1 && first.spare_context) {
     context->handle = std::move(first.spare_context);
     context->spare_programs = std::move(first.spare_programs);
@@ -53,8 +51,17 @@ Created<Lane> Create(const wire::CreateLane& request, Scope& scope) {
   const auto device = std::ranges::find(devices, request.device(), &Device::id);
   if (device == devices.end()) return absl::InvalidArgumentError("a device is not in its context");
   lane->device_bit = (*device)->bit;
-  ASSIGN_OR_RETURN(lane->queue, gpu::CreateQueue(lane->context->handle.get(), (*device)->handle,
-                                                 request.profiling()));
+  auto queue =
+      gpu::CreateQueue(lane->context->handle.get(), (*device)->handle, request.profiling());
+  if (queue.ok()) {
+    lane->queue = std::make_shared<gpu::Queue>(*std::move(queue));
+  } else if (request.sibling() != 0) {
+    ASSIGN_OR_RETURN(const auto sibling, scope.objects.Get<Lane>(request.sibling()));
+    if (sibling->context == lane->context) lane->queue = sibling->queue;
+  }
+  // A client that does not wait for the verdict has commands for the lane on their way.
+  if (!lane->queue && scope.answered) return queue.status();
+  if (!lane->queue) lane->refusal = queue.status();
   return lane;
 }
 

@@ -14,6 +14,8 @@ struct Scope {
   DaemonLink& daemon;
   RingReader& descriptors;
   wire::Answer& answer;
+  // Whether the client waits for the answer.
+  bool answered;
 };
 
 template <typename T>

@@ -27,20 +27,24 @@ absl::Status DaemonLink::AnswerQuestions(absl::FunctionRef<void(const wire::ToWo
 }
 
 bool DaemonLink::Reserve(uint64_t total) {
-  if (status_.memory_limited) {
-    wire::FromWorker request;
-    request.set_reserve(total);
-    Send(request);
-    while (true) {
-      const absl::StatusOr<wire::ToWorker> message = Receive(std::chrono::milliseconds(-1));
-      if (!message.ok() || (message->has_granted() && !message->granted())) return false;
-      if (message->has_granted()) break;
-      postponed_.push_back(*message);
-      status_.control_pending = true;
-    }
+  // Claimed first: when a quota arrives, the daemon sets the flag and then reads this.
+  status_.memory_bytes = total;
+  const bool granted = !status_.memory_limited || Ask(total);
+  if (granted || total < memory_bytes_) memory_bytes_ = total;
+  if (!granted) status_.memory_bytes = memory_bytes_;
+  return granted;
+}
+
+bool DaemonLink::Ask(uint64_t total) {
+  wire::FromWorker request;
+  request.set_reserve(total);
+  Send(request);
+  while (true) {
+    const absl::StatusOr<wire::ToWorker> message = Receive(std::chrono::milliseconds(-1));
+    if (!message.ok() || message->has_granted()) return message.ok() && message->granted();
+    postponed_.push_back(*message);
+    status_.control_pending = true;
   }
-  status_.memory_bytes = memory_bytes_ = total;
-  return true;
 }
 
 absl::StatusOr<Charge> DaemonLink::ChargeMemory(uint64_t bytes) {

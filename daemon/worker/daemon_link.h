@@ -28,6 +28,7 @@ class DaemonLink {
 
  private:
   bool Reserve(uint64_t total);
+  bool Ask(uint64_t total);
 
   int socket_;
   StatusPage& status_;

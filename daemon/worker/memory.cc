@@ -45,7 +45,7 @@ absl::StatusOr<Mapping> Zeros(size_t bytes) {
   return Mapping(pages, bytes);
 }
 
-absl::Status Clear(const Memory& memory) {
+absl::Status Clear(Memory& memory) {
   Context& context = *memory.context;
   if (context.cpu_only) return absl::OkStatus();
   if (!context.clearing_queue) {
@@ -53,18 +53,18 @@ absl::Status Clear(const Memory& memory) {
                      gpu::CreateQueue(context.handle.get(), context.devices.front()->handle));
   }
   const gpu::Queue& queue = context.clearing_queue;
+  memory.clearing = std::make_shared<Clearing>();
   const cl_ulong zero = 0;
   // In pieces: NVIDIA's driver does not finish a fill of many gigabytes.
   constexpr uint64_t kPieceBytes = uint64_t{1} << 30;
   for (uint64_t offset = 0; offset < memory.bytes; offset += kPieceBytes) {
     const uint64_t bytes = std::min(kPieceBytes, memory.bytes - offset);
-    gpu::Event cleared;
+    gpu::Event& cleared = memory.clearing->pieces.emplace_back();
     RETURN_IF_ERROR(
         gpu::Check(queue.api().clEnqueueFillBuffer(queue.get(), memory.handle.get(), &zero,
                                                    bytes % sizeof zero == 0 ? sizeof zero : 1,
                                                    offset, bytes, 0, nullptr, cleared.out()),
                    "clearing a buffer"));
-    context.clearing = std::move(cleared);
   }
   return gpu::Check(queue.api().clFlush(queue.get()), "clFlush");
 }
@@ -78,12 +78,31 @@ absl::Status AllocateCleared(Memory& memory, cl_mem_flags flags) {
   return Clear(memory);
 }
 
-Created<Memory> Parent(const Memory& child, uint64_t id, const Scope& scope) {
-  ASSIGN_OR_RETURN(auto parent, scope.objects.Get<Memory>(id));
-  if (parent->context != child.context) {
-    return absl::InvalidArgumentError("a parent is of another context");
-  }
+Created<Memory> Parent(Memory& child, uint64_t id, const Scope& scope) {
+  ASSIGN_OR_RETURN(auto parent, scope.objects.GetMemory(id, *child.context));
+  child.clearing = parent->clearing;
   return WithHandle(std::move(parent));
+}
+
+// Gives the object its place in a region, and returns its address.
+absl::StatusOr<char*> PlaceInRegion(Memory& memory, const wire::Place& place, uint64_t bytes,
+                                    const Scope& scope) {
+  ASSIGN_OR_RETURN(const auto region, scope.objects.Get<Region>(place.id()));
+  RETURN_IF_ERROR(CheckRange(place.offset(), bytes, region->pages.size()));
+  memory.storage = region;
+  memory.zero_copy = true;
+  return region->pages.data() + place.offset();
+}
+
+// From an image's pitches, which the driver checks against its sizes. Zero after an overflow.
+uint64_t PitchedBytes(const wire::CreateImage& image) {
+  const uint64_t layers = std::max(image.depth(), image.array_size());
+  uint64_t bytes = 0;
+  return (layers != 0 ? __builtin_mul_overflow(image.slice_pitch(), layers, &bytes)
+                      : __builtin_mul_overflow(image.row_pitch(),
+                                               std::max<uint64_t>(image.height(), 1), &bytes))
+             ? 0
+             : bytes;
 }
 
 }  // namespace
@@ -132,7 +151,7 @@ Created<Memory> Create(const wire::CreateBuffer& request, Scope& scope) {
       return gpu::Memory::Create("clCreateSubBuffer", whole->handle.api().clCreateSubBuffer,
                                  whole->handle.get(), flags, CL_BUFFER_CREATE_TYPE_REGION, &range);
     };
-    if (memory->context->brief_sub_buffers) {
+    if (memory->context->quirks.needs_brief_sub_buffers) {
       memory->make_handle = make_handle;
     } else {
       ASSIGN_OR_RETURN(memory->handle, make_handle());
@@ -145,12 +164,9 @@ Created<Memory> Create(const wire::CreateBuffer& request, Scope& scope) {
     RETURN_IF_ERROR(AllocateCleared(*memory, flags));
     return memory;
   }
-  ASSIGN_OR_RETURN(const auto region, scope.objects.Get<Region>(request.region().id()));
-  const uint64_t offset = request.region().offset();
-  RETURN_IF_ERROR(CheckRange(offset, memory->bytes, region->pages.size()));
-  memory->storage = region;
-  memory->zero_copy = true;
-  RETURN_IF_ERROR(Allocate(*memory, flags | CL_MEM_USE_HOST_PTR, region->pages.data() + offset));
+  ASSIGN_OR_RETURN(char* const host,
+                   PlaceInRegion(*memory, request.region(), memory->bytes, scope));
+  RETURN_IF_ERROR(Allocate(*memory, flags | CL_MEM_USE_HOST_PTR, host));
   return memory;
 }
 
@@ -198,6 +214,12 @@ Created<Memory> Create(const wire::CreateSvm& request, Scope& scope) {
   memory->zero_copy = static_cast<bool>(fd);
   RETURN_IF_ERROR(Allocate(*memory, CL_MEM_READ_WRITE | CL_MEM_USE_HOST_PTR, start));
   RETURN_IF_ERROR(Clear(*memory));
+  // A kernel can reach it through pointers, with no command that names it.
+  if (const std::shared_ptr<Clearing> clearing = std::move(memory->clearing)) {
+    const gpu::Queue& queue = context->clearing_queue;
+    RETURN_IF_ERROR(gpu::Check(queue.api().clFinish(queue.get()), "clearing new memory"));
+    RETURN_IF_ERROR(clearing->Ended().status());
+  }
   scope.answer.add_numbers(address);
   return memory;
 }
@@ -217,29 +239,38 @@ Created<Memory> Create(const wire::CreateImage& request, Scope& scope) {
                          request.array_size()};
   cl_mem_flags flags = request.flags() & kKernelAccess;
   Mapping zeros;
+  char* host = nullptr;
   if (request.parent() != 0) {
     ASSIGN_OR_RETURN(const auto parent, Parent(*memory, request.parent(), scope));
     shape.buffer = parent->handle.get();
     shape.image_row_pitch = request.row_pitch();
     memory->storage = parent;
+  } else if (request.has_region()) {
+    ASSIGN_OR_RETURN(host, PlaceInRegion(*memory, request.region(), PitchedBytes(request), scope));
+    flags |= CL_MEM_USE_HOST_PTR;
+    shape.image_row_pitch = request.row_pitch();
+    shape.image_slice_pitch = request.slice_pitch();
   } else if (!context.cpu_only) {
     ASSIGN_OR_RETURN(zeros, Zeros(pixels * kLargestPixel));
+    host = zeros.data();
     flags |= CL_MEM_COPY_HOST_PTR;
   }
   const auto create = [&](auto function, auto... arguments) {
     return gpu::Memory::Create("clCreateImage", function, context.handle.get(), flags, &format,
-                               arguments..., zeros.data());
+                               arguments..., host);
   };
   ASSIGN_OR_RETURN(
       memory->handle,
       context.version >= 120 ? create(api.clCreateImage, &shape)
       : request.type() == CL_MEM_OBJECT_IMAGE2D
-          ? create(api.clCreateImage2D, request.width(), request.height(), 0)
-          : create(api.clCreateImage3D, request.width(), request.height(), request.depth(), 0, 0));
+          ? create(api.clCreateImage2D, request.width(), request.height(), shape.image_row_pitch)
+          : create(api.clCreateImage3D, request.width(), request.height(), request.depth(),
+                   shape.image_row_pitch, shape.image_slice_pitch));
   memory->pixel_bytes =
       gpu::QueryValue<size_t>(api.clGetImageInfo, memory->handle.get(), CL_IMAGE_ELEMENT_SIZE);
   if (memory->pixel_bytes == 0) return gpu::Check(CL_IMAGE_FORMAT_NOT_SUPPORTED, "clGetImageInfo");
   memory->bytes = pixels * memory->pixel_bytes;
+  if (memory->zero_copy) RETURN_IF_ERROR(CheckRange(0, memory->bytes, PitchedBytes(request)));
   if (request.parent() == 0) {
     ASSIGN_OR_RETURN(memory->charge, scope.daemon.ChargeMemory(memory->bytes));
   }

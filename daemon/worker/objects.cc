@@ -2,13 +2,24 @@
 
 namespace clutch::worker {
 
+absl::StatusOr<bool> Clearing::Ended() const {
+  bool ended = true;
+  for (const gpu::Event& piece : pieces) {
+    ASSIGN_OR_RETURN(const cl_int status, gpu::StatusOf(piece));
+    if (status < 0) return gpu::Check(status, "clearing new memory");
+    ended &= status == CL_COMPLETE;
+  }
+  return ended;
+}
+
 absl::StatusOr<std::shared_ptr<Memory>> WithHandle(std::shared_ptr<Memory> memory) {
   if (!memory->make_handle) return memory;
   ASSIGN_OR_RETURN(gpu::Memory handle, memory->make_handle());
   return std::make_shared<Memory>(Memory{.storage = memory,
                                          .handle = std::move(handle),
                                          .context = memory->context,
-                                         .bytes = memory->bytes});
+                                         .bytes = memory->bytes,
+                                         .clearing = memory->clearing});
 }
 
 absl::Status Objects::Claim(uint64_t id) {
@@ -19,6 +30,13 @@ absl::Status Objects::Claim(uint64_t id) {
   last_id_ = id;
   entries_[id] = {};
   return absl::OkStatus();
+}
+
+absl::StatusOr<std::shared_ptr<Memory>> Objects::GetMemory(uint64_t id,
+                                                           const Context& context) const {
+  ASSIGN_OR_RETURN(std::shared_ptr<Memory> memory, Get<Memory>(id));
+  if (memory->context.get() == &context) return memory;
+  return absl::InvalidArgumentError("a memory object is of another context");
 }
 
 absl::Status Objects::Release(uint64_t id) {

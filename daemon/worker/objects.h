@@ -7,6 +7,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "gpu-backend/host_memory.h"
+#include "gpu-backend/quirks.h"
 #include "proto/commands.pb.h"
 #include "proto/shared_memory.h"
 
@@ -32,12 +33,8 @@ struct Context {
   int version = 0;
   // Memory of a CPU device comes from this process, where no other job has ever been.
   bool cpu_only = false;
-  // NVIDIA's driver crashes when overlapping sub-buffers are held at once, and the client holds
-  // each for longer than its application does. So there, a sub-buffer is made anew for each use.
-  bool brief_sub_buffers = false;
+  gpu::Quirks quirks;
   gpu::Queue clearing_queue;
-  // Commands wait for this, so that they never see what new memory held before.
-  gpu::Event clearing;
   // Set if this was a device's spare context. Only the builder's thread uses it.
   std::optional<SparePrograms> spare_programs;
 };
@@ -45,6 +42,14 @@ struct Context {
 struct Region {
   Mapping pages;
   std::optional<gpu::Pin> pin;
+};
+
+// The fills that keep new memory from showing what it held before.
+struct Clearing {
+  // An error if one has failed.
+  absl::StatusOr<bool> Ended() const;
+
+  std::vector<gpu::Event> pieces;
 };
 
 // A share of the job's memory total.
@@ -62,7 +67,10 @@ struct Memory {
   size_t pixel_bytes = 0;
   std::span<char> svm;
   bool zero_copy = false;
-  // Set instead of `handle` for a brief sub-buffer.
+  // Until it is known to have succeeded. Shared with the objects that are made from this one.
+  std::shared_ptr<Clearing> clearing;
+  // Set instead of `handle` for a brief sub-buffer, which is made anew for each use: the client
+  // holds each for longer than its application does.
   std::function<absl::StatusOr<gpu::Memory>()> make_handle;
 };
 
@@ -98,9 +106,8 @@ struct Kernel {
   std::shared_ptr<Context> context;
   std::vector<wire::Parameter::Kind> parameters;
   // A driver need not keep its arguments alive, so a launch first checks that they are.
-  absl::flat_hash_map<uint32_t, std::weak_ptr<void>> bound;
-  // Those that must be set again for each launch.
-  absl::flat_hash_map<uint32_t, std::weak_ptr<Memory>> brief;
+  absl::flat_hash_map<uint32_t, std::weak_ptr<Memory>> memories;
+  absl::flat_hash_map<uint32_t, std::weak_ptr<Sampler>> samplers;
   // The client sends each value once, so a refused one spoils launches until it is replaced.
   absl::flat_hash_map<uint32_t, absl::Status> refused;
   Tally* tally = nullptr;
@@ -133,6 +140,8 @@ class Objects {
     if (found != entries_.end() && !found->second.failure.ok()) return found->second.failure;
     return Unknown(id);
   }
+
+  absl::StatusOr<std::shared_ptr<Memory>> GetMemory(uint64_t id, const Context& context) const;
 
   absl::Status Release(uint64_t id);
 

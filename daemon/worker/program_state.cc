@@ -65,8 +65,8 @@ void ProbeSizes(cl_kernel kernel, cl_uint index, wire::Parameter& parameter) {
   }
 }
 
-void DescribeKernel(cl_kernel kernel, const std::vector<const Device*>& devices, int version,
-                    wire::KernelSignature& signature) {
+absl::Status DescribeKernel(cl_kernel kernel, const std::vector<const Device*>& devices,
+                            int version, wire::KernelSignature& signature) {
   const cl_icd_dispatch& api = gpu::Api(kernel);
   signature.set_name(gpu::QueryText(api.clGetKernelInfo, kernel, CL_KERNEL_FUNCTION_NAME));
   Collect(*signature.mutable_info(),
@@ -80,7 +80,10 @@ void DescribeKernel(cl_kernel kernel, const std::vector<const Device*>& devices,
              CL_KERNEL_GLOBAL_WORK_SIZE},
             api.clGetKernelWorkGroupInfo, kernel, device->handle);
   }
-  const auto count = gpu::QueryValue<cl_uint>(api.clGetKernelInfo, kernel, CL_KERNEL_NUM_ARGS);
+  cl_uint count = 0;
+  RETURN_IF_ERROR(
+      gpu::Check(api.clGetKernelInfo(kernel, CL_KERNEL_NUM_ARGS, sizeof count, &count, nullptr),
+                 "clGetKernelInfo"));
   for (cl_uint index = 0; index < count; ++index) {
     wire::Parameter& parameter = *signature.add_parameters();
     std::optional<wire::Parameter::Kind> kind;
@@ -95,6 +98,7 @@ void DescribeKernel(cl_kernel kernel, const std::vector<const Device*>& devices,
     if (parameter.kind() != wire::Parameter::VALUE) continue;
     ProbeSizes(kernel, index, parameter);
   }
+  return absl::OkStatus();
 }
 
 }  // namespace
@@ -112,9 +116,9 @@ std::vector<const Device*> ProgramDevices(const gpu::Program& program, const Con
   return devices;
 }
 
-wire::ProgramState DescribeProgram(const gpu::Program& program, const Context& context) {
+absl::Status DescribeProgram(const gpu::Program& program, const Context& context,
+                             wire::ProgramState& state) {
   const cl_icd_dispatch& api = program.api();
-  wire::ProgramState state;
   std::vector<const Device*> executable;
   for (const auto& device : context.devices) {
     wire::Info info;
@@ -134,25 +138,25 @@ wire::ProgramState DescribeProgram(const gpu::Program& program, const Context& c
       executable.push_back(device.get());
     }
   }
+  if (executable.empty()) return absl::OkStatus();
   cl_uint count = 0;
-  if (executable.empty() ||
-      api.clCreateKernelsInProgram(program.get(), 0, nullptr, &count) != CL_SUCCESS) {
-    return state;
-  }
+  cl_int code = api.clCreateKernelsInProgram(program.get(), 0, nullptr, &count);
+  // Some drivers call a binary built before it is.
+  if (code != CL_SUCCESS && code != CL_OUT_OF_RESOURCES && code != CL_OUT_OF_HOST_MEMORY)
+    return absl::OkStatus();
+  std::vector<cl_kernel> handles(count);
+  if (code == CL_SUCCESS && count != 0)
+    code = api.clCreateKernelsInProgram(program.get(), count, handles.data(), nullptr);
+  RETURN_IF_ERROR(gpu::Check(code, "clCreateKernelsInProgram"));
+  const std::vector<gpu::Kernel> kernels(handles.begin(), handles.end());
+  for (const gpu::Kernel& kernel : kernels)
+    RETURN_IF_ERROR(
+        DescribeKernel(kernel.get(), executable, context.version, *state.add_kernels()));
   Collect(*state.mutable_info(),
           {CL_PROGRAM_NUM_KERNELS, CL_PROGRAM_KERNEL_NAMES, CL_PROGRAM_SCOPE_GLOBAL_CTORS_PRESENT,
            CL_PROGRAM_SCOPE_GLOBAL_DTORS_PRESENT},
           api.clGetProgramInfo, program.get());
-  std::vector<cl_kernel> kernels(count);
-  if (count == 0 ||
-      api.clCreateKernelsInProgram(program.get(), count, kernels.data(), nullptr) != CL_SUCCESS) {
-    return state;
-  }
-  for (cl_kernel kernel : kernels) {
-    const gpu::Kernel owned(kernel);
-    DescribeKernel(kernel, executable, context.version, *state.add_kernels());
-  }
-  return state;
+  return absl::OkStatus();
 }
 
 void RememberParameters(const wire::ProgramState& state, Program& program) {

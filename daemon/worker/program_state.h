@@ -8,7 +8,8 @@ namespace clutch::worker {
 // The devices of the program's context that the program is for.
 std::vector<const Device*> ProgramDevices(const gpu::Program& program, const Context& context);
 
-wire::ProgramState DescribeProgram(const gpu::Program& program, const Context& context);
+absl::Status DescribeProgram(const gpu::Program& program, const Context& context,
+                             wire::ProgramState& state);
 
 // Keeps the kinds of the kernels' parameters, against which arguments are checked.
 void RememberParameters(const wire::ProgramState& state, Program& program);

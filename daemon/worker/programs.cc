@@ -1,3 +1,4 @@
+#include "absl/cleanup/cleanup.h"
 #include "daemon/worker/creation.h"
 #include "daemon/worker/program_state.h"
 #include "daemon/worker/recent_builds.h"
@@ -66,13 +67,16 @@ absl::StatusOr<gpu::Program> ProgramFromSource(const Context& context, const std
 }
 
 Created<Program> Create(const wire::CreateProgram& request, Scope& scope) {
+  scope.daemon.status().compiling = true;
+  const absl::Cleanup compiled = [&] { scope.daemon.status().compiling = false; };
   auto program = std::make_shared<Program>();
   ASSIGN_OR_RETURN(program->context, scope.objects.Get<Context>(request.context()));
   ASSIGN_OR_RETURN(program->handle, NewProgram(*program->context, request, scope));
   if (request.kind() == wire::CreateProgram::SOURCE) {
     if (request.contents(0).size() <= kMaxRecentBuildBytes) program->source = request.contents(0);
   } else {
-    *scope.answer.mutable_program() = DescribeProgram(program->handle, *program->context);
+    RETURN_IF_ERROR(
+        DescribeProgram(program->handle, *program->context, *scope.answer.mutable_program()));
     RememberParameters(scope.answer.program(), *program);
   }
   return program;

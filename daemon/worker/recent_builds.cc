@@ -1,5 +1,7 @@
 #include "daemon/worker/recent_builds.h"
 
+#include <re2/re2.h>
+
 #include <fstream>
 
 #include "proto/files.h"
@@ -15,6 +17,13 @@ constexpr std::chrono::milliseconds kLongestBuild{150};
 // The last part is the format's version. Recipes of any other are never read, and age out.
 fs::path Folder() { return UserFolder("XDG_CACHE_HOME", ".cache") / "clutch-recent-builds-1"; }
 
+// __TIME__ and __DATE__, or a first part from which pasting could make them.
+bool MayAskTheTime(const std::string& text) {
+  static const RE2& name =
+      *new RE2(R"(\b_(_(T(I(M(E_?_?)?)?)?|D(A(T(E_?_?)?)?)?)?)?\b)", RE2::Latin1);
+  return RE2::PartialMatch(text, name);
+}
+
 }  // namespace
 
 std::optional<std::string> RecipeOf(const wire::Build& build, const std::string& source) {
@@ -22,7 +31,12 @@ std::optional<std::string> RecipeOf(const wire::Build& build, const std::string&
   if (build.step() != wire::Build::BUILD || source.empty() || bytes > kMaxRecentBuildBytes) {
     return std::nullopt;
   }
+  if (MayAskTheTime(source) || MayAskTheTime(build.options()) ||
+      std::ranges::any_of(build.files(), MayAskTheTime, &wire::File::content)) {
+    return std::nullopt;
+  }
   wire::Build recipe;
+  recipe.set_working_folder(build.working_folder());
   recipe.set_options(build.options());
   recipe.set_source(source);
   *recipe.mutable_files() = build.files();

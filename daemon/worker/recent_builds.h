@@ -13,7 +13,7 @@ namespace clutch::worker {
 inline constexpr size_t kMaxRecentBuildBytes = size_t{1} << 20;
 
 // The build with its source and without ids, serialized: equal recipes give equal programs.
-// Nothing if it is too large to keep.
+// Nothing if it is too large to keep, or may depend on when it is built.
 std::optional<std::string> RecipeOf(const wire::Build& build, const std::string& source);
 
 // Keeps a job's first few recipes that were quick enough not to hold up an arriving job.

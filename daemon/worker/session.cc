@@ -46,13 +46,14 @@ absl::Status Session::Run() {
   while (true) {
     const Channel::Snapshot seen = channel_.Observe();
     ASSIGN_OR_RETURN(const bool served, ServeRequests());
-    if (!channel_.more_received() || MustPause()) lanes_.Flush();
+    if (!channel_.more_received() || MustPause()) RETURN_IF_ERROR(lanes_.Flush());
     ASSIGN_OR_RETURN(const bool others, ServeOthers());
     if (served || others) {
       nap_ = {};
       daemon_.status().progress.store(++progress_, std::memory_order_relaxed);
-    } else if (!Wait(seen)) {
-      return absl::OkStatus();
+    } else {
+      RETURN_IF_ERROR(lanes_.Flush());
+      if (!Wait(seen)) return absl::OkStatus();
     }
   }
 }
@@ -60,10 +61,10 @@ absl::Status Session::Run() {
 bool Session::MustPause() const {
   const StatusPage& status = daemon_.status();
   if (status.held.load(std::memory_order_relaxed)) return true;
-  if (lanes_.outstanding() >= kMaxOutstanding) return true;
+  if (lanes_.running() + lanes_.unreported() >= kMaxOutstanding) return true;
   // What the driver has cannot be taken back, so under contention it gets a little at a time.
   constexpr uint64_t kContendedBacklogNs = 5'000'000;
-  return status.contended.load(std::memory_order_relaxed) && lanes_.outstanding() >= 2 &&
+  return status.contended.load(std::memory_order_relaxed) && lanes_.running() >= 2 &&
          lanes_.BacklogExceeds(kContendedBacklogNs);
 }
 
@@ -100,13 +101,12 @@ absl::StatusOr<bool> Session::ServeOthers() {
 }
 
 bool Session::Wait(Channel::Snapshot seen) {
-  lanes_.Flush();
   const bool paused = MustPause();
   const bool needs_room = lanes_.needs_room() || channel_.backlog_bytes() != 0;
   if (!needs_room) seen.consumed.reset();
   const auto moved = [&](bool report_all) { return moved_ = lanes_.Poll(report_all); };
   // A CPU device with a backlog needs the core more than a poll does.
-  const bool polls = has_gpu_ || lanes_.outstanding() <= kShallowBacklog;
+  const bool polls = has_gpu_ || lanes_.running() <= kShallowBacklog;
   if (polls && nap_ == 0us &&
       spinner_.Spin([&] { return channel_.ChangedSince(seen) || moved(false); })) {
     return true;
@@ -120,7 +120,7 @@ bool Session::Wait(Channel::Snapshot seen) {
                                                paused     ? 1ms
                                                : has_gpu_ ? 10ms
                                                           : 100ms);
-  const bool watching = lanes_.outstanding() != 0 || paused;
+  const bool watching = lanes_.running() != 0 || paused;
   const absl::StatusOr<unsigned> woken = channel_.Sleep(seen, wakers, watching ? nap_ : -1us);
   if (!woken.ok()) return false;
   if (*woken & 1) Lanes::ClearWaker();
@@ -155,8 +155,7 @@ absl::Status Session::Submit(const wire::Request& request) {
     case wire::Request::kMigrate:
       return submit(accounts_.migrate, request.migrate());
     case wire::Request::kMarker:
-      return lanes_.Submit(request, accounts_.marker,
-                           [](Submission& to) { return to.EnqueueMarker(); });
+      return lanes_.Submit(request, accounts_.marker, &EnqueueMarker);
     default:
       return absl::InvalidArgumentError("a request for a lane is not a command");
   }
@@ -165,7 +164,7 @@ absl::Status Session::Submit(const wire::Request& request) {
 absl::Status Session::Dispatch(const wire::Request& request) {
   if (request.lane() != 0 && request.call() == 0) return Submit(request);
   wire::Answer answer;
-  Scope scope = {objects_, accounts_, daemon_, channel_.in(), answer};
+  Scope scope = {objects_, accounts_, daemon_, channel_.in(), answer, request.call() != 0};
   const absl::Status result = request.lane() != 0 ? Submit(request) : Perform(request, scope);
   const bool builder_answers = result.ok() && (request.has_build() || request.has_get_binaries());
   return builder_answers ? result : Answer(request.call(), result, answer);

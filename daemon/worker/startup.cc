@@ -53,7 +53,11 @@ absl::StatusOr<wire::Catalog> DescribeDriver(const std::string& library) {
       wire::Device& device = *described.add_devices();
       const gpu::InfoMap info = gpu::DescribeDevice(handle);
       device.mutable_info()->insert(info.begin(), info.end());
-      device.set_shares_host_memory(gpu::SharesHostMemory(handle));
+      device.set_uses_host_pointers(gpu::UsesHostPointersInPlace(handle));
+      device.set_shares_host_memory(device.uses_host_pointers() &&
+                                    gpu::QueryValue<cl_bool>(gpu::Api(handle).clGetDeviceInfo,
+                                                             handle,
+                                                             CL_DEVICE_HOST_UNIFIED_MEMORY));
     }
   }
   return catalog;

@@ -18,8 +18,7 @@ struct StatusPage {
   // Written by the daemon.
   std::atomic<bool> control_pending;
   std::atomic<bool> memory_limited;
-  // Each kernel must be timed alone, for a timeout.
-  std::atomic<bool> time_each_kernel;
+  std::atomic<bool> has_timeout;
   // Another tenant wants the device: keep little work in the driver, or add none.
   std::atomic<bool> contended;
   std::atomic<bool> held;
@@ -40,6 +39,8 @@ struct StatusPage {
   // When the command that has run longest began; zero if none runs.
   std::atomic<uint64_t> running_since_ns;
   std::atomic<bool> building;
+  // The driver is compiling outside a build: for a launch, or a program from a binary.
+  std::atomic<bool> compiling;
 };
 
 inline uint64_t NowNs() {

@@ -77,6 +77,64 @@ TEST_F(Events, AFailedUserEventEndsItsDependants) {
   EXPECT_EQ(Download(buffer), Words(64));
 }
 
+TEST_F(Events, WhatTheProgramItselfCancelsFailsNoFinish) {
+  const cl::Event cancelled = Launch("add", buffer, 1, nullptr, {gate});
+  const cl::Event behind = Launch("add", buffer, 2);
+  gate.setStatus(-5);
+  Launch("add", buffer, 4);
+  EXPECT_EQ(clFinish(queue()), CL_SUCCESS);
+  EXPECT_LT(std::max(StatusOf(cancelled), StatusOf(behind)), 0);
+  EXPECT_EQ(Download(buffer), Words(64, 4));
+}
+
+TEST_F(Events, UnmappingAFailedMapLeavesTheBufferAlone) {
+  const cl::Buffer filled = Upload(Iota(64));
+  const std::vector<cl::Event> waits = {gate};
+  void* mapped = queue.enqueueMapBuffer(filled, CL_FALSE, CL_MAP_WRITE, 0, 256, &waits);
+  gate.setStatus(-5);
+  queue.enqueueUnmapMemObject(filled, mapped);
+  EXPECT_EQ(Download(filled), Iota(64));
+}
+
+TEST_F(Events, AMarkerDoesNotWaitForTheLongKernelBehindIt) {
+  const cl::Buffer word = Upload({0});
+  cl::Kernel churn(program, "churn");
+  churn.setArg(0, word);
+  const auto launch = [&](cl_uint rounds, cl::Event* event = nullptr) {
+    churn.setArg(1, rounds);
+    queue.enqueueTask(churn, nullptr, event);
+  };
+  for (int round = 0; round < 3; ++round) {
+    for (int i = 0; i < 100; ++i) {
+      launch(1);
+      queue.finish();
+    }
+    // The worker sleeps, and then finds all of these at once.
+    std::this_thread::sleep_for(20ms);
+    cl::Event marker;
+    cl::Event slow;
+    for (int i = 0; i < 20; ++i) launch(1);
+    queue.enqueueMarkerWithWaitList(nullptr, &marker);
+    launch(150'000'000, &slow);
+    marker.wait();
+    EXPECT_GT(StatusOf(slow), CL_COMPLETE);
+    queue.finish();
+  }
+}
+
+TEST_F(Events, ABufferMayBeReleasedDuringItsBlockingMap) {
+  cl_mem mapped = clCreateBuffer(context(), 0, 4, nullptr, nullptr);
+  const std::jthread opener([&] {
+    for (cl::Event marker; marker() == nullptr || StatusOf(marker) != CL_QUEUED;)
+      queue.enqueueMarkerWithWaitList(nullptr, &marker);
+    clReleaseMemObject(mapped);
+    gate.setStatus(CL_COMPLETE);
+  });
+  cl_int error = CL_INVALID_VALUE;
+  clEnqueueMapBuffer(queue(), mapped, CL_TRUE, CL_MAP_READ, 0, 4, 1, &gate(), nullptr, &error);
+  EXPECT_EQ(error, CL_SUCCESS);
+}
+
 TEST_F(Events, ACallbackMayEnqueue) {
   std::function<void()> enqueue = [&] {
     Launch("add", buffer, 2);

@@ -195,13 +195,31 @@ TEST_F(Svm, AllocationAvoidsAddressesThatTheApplicationHasReserved) {
   void* first = clSVMAlloc(context(), CL_MEM_READ_WRITE, 64, 0);
   ASSERT_NE(first, nullptr);
   clSVMFree(context(), first);
-  constexpr size_t kAround = size_t{64} << 20;
-  void* reserved = mmap(static_cast<char*>(first) - kAround, 2 * kAround, PROT_NONE,
-                        MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE, -1, 0);
+  // A part that cannot be reserved is in use here already, which serves as well.
+  constexpr ptrdiff_t kPart = 1 << 20;
+  std::vector<void*> reserved;
+  for (ptrdiff_t part = -64; part < 64; ++part) {
+    void* pages = mmap(static_cast<char*>(first) + part * kPart, kPart, PROT_NONE,
+                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE, -1, 0);
+    ASSERT_TRUE(pages != MAP_FAILED || errno == EEXIST);
+    if (pages != MAP_FAILED) reserved.push_back(pages);
+  }
   void* second = clSVMAlloc(context(), CL_MEM_READ_WRITE, 64, 0);
   EXPECT_NE(second, nullptr);
   clSVMFree(context(), second);
-  if (reserved != MAP_FAILED) munmap(reserved, 2 * kAround);
+  for (void* pages : reserved) munmap(pages, kPart);
+}
+
+TEST_F(Svm, ABlockingCopyHasLandedWhenItReturns) {
+  if (!(levels & CL_DEVICE_SVM_FINE_GRAIN_BUFFER)) GTEST_SKIP();
+  auto* shared = static_cast<cl_uint*>(clSVMAlloc(context(), CL_MEM_SVM_FINE_GRAIN_BUFFER, 64, 0));
+  const cl::Image2D image(context, 0, {CL_RGBA, CL_UNSIGNED_INT8}, 64, 64);
+  for (cl_uint round = 1; round <= 100; ++round) {
+    queue.enqueueWriteImage(image, CL_TRUE, {}, {64, 64, 1}, 0, 0, Words(4096).data());
+    ASSERT_EQ(clEnqueueSVMMemcpy(queue(), CL_TRUE, shared, &round, 4, 0, nullptr, nullptr), 0);
+    ASSERT_EQ(*shared, round);
+  }
+  clSVMFree(context(), shared);
 }
 
 TEST_F(Svm, FineGrainIsAdvertisedExactlyWhereItWorks) {

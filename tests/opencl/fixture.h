@@ -5,7 +5,7 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
-#include "tests/support/opencl.h"
+#include "tests/support/sim_gpu.h"
 #include "tests/support/wait.h"
 
 namespace clutch::test {
@@ -20,6 +20,10 @@ class OpenCl : public testing::Test, protected Gpu {
     const char* servers = getenv("CLUTCH_SERVERS");
     return servers != nullptr && std::string(servers).starts_with("unix:") &&
            getenv("CLUTCH_TRANSPORT") == nullptr;
+  }
+  // Whether the driver works on the memory of a USE_HOST_PTR buffer, and this job shares it.
+  bool UsesHostPointersInPlace() const {
+    return UsesRings() && (IsCpu() || SimulatedHabits(*this) == "rocm");
   }
   template <typename Value>
   Value DeviceValue(cl_device_info name) const {

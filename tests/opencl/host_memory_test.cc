@@ -1,5 +1,6 @@
 #include <fcntl.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/wait.h>
 
 #include <span>
@@ -36,6 +37,21 @@ bool HoldsInChild(Body body) {
   waitpid(child, &status, 0);
   return status == 0;
 }
+
+// Lowers one of this process's limits while it lives.
+class Limit {
+ public:
+  Limit(int resource, rlim_t value) : resource_(resource) {
+    getrlimit(resource_, &before_);
+    const rlimit lowered = {value, before_.rlim_max};
+    EXPECT_EQ(setrlimit(resource_, &lowered), 0);
+  }
+  ~Limit() { setrlimit(resource_, &before_); }
+
+ private:
+  const int resource_;
+  rlimit before_ = {};
+};
 
 class HostMemory : public OpenCl {
  protected:
@@ -88,6 +104,84 @@ TEST_F(HostMemory, KernelsWorkOnTheApplicationsOwnPages) {
   queue.enqueueUnmapMemObject(allocated, mapped);
   Launch("add", allocated, 7).wait();
   EXPECT_EQ(mapped[5000], 5007U);
+}
+
+TEST_F(HostMemory, HostAndKernelsSeeEachOtherWithNoMapAtAnySizeAndAlignment) {
+  if (!UsesHostPointersInPlace()) GTEST_SKIP() << "needs a device that works in place";
+  for (const size_t count : {size_t{1}, size_t{100}, size_t{2048}, kWords}) {
+    for (const size_t offset : {0, 4, 16, 4092}) {
+      const std::span words(reinterpret_cast<cl_uint*>(pages + offset), count);
+      const cl::Buffer buffer(context, CL_MEM_USE_HOST_PTR, count * 4, words.data());
+      for (cl_uint round = 0; round < 3; ++round) {
+        std::iota(words.begin(), words.end(), round * 10);
+        Launch("add", buffer, 1);
+        Launch("add", buffer, 2).wait();
+        ASSERT_TRUE(std::ranges::equal(words, Iota(count, round * 10 + 3))) << count << offset;
+      }
+    }
+  }
+}
+
+TEST_F(HostMemory, AKernelAndTheHostMayChangeNeighbouringBytesAtOnce) {
+  if (!UsesHostPointersInPlace()) GTEST_SKIP() << "needs a device that works in place";
+  cl_uint stack[2] = {};
+  const cl::Buffer buffer(context, CL_MEM_USE_HOST_PTR, sizeof stack, stack);
+  cl::Kernel churn(program, "churn");
+  churn.setArg(0, buffer);
+  churn.setArg(1, 1'000'000U);
+  queue.enqueueTask(churn);
+  stack[1] = 7;
+  queue.finish();
+  EXPECT_NE(stack[0], 0U);
+  EXPECT_EQ(Download(buffer), (Words{stack[0], 7}));
+}
+
+TEST_F(HostMemory, BuffersOverTheSameMemorySeeEachOther) {
+  if (!UsesHostPointersInPlace()) GTEST_SKIP() << "needs a device that works in place";
+  const cl::Buffer first = Use(pages + 16);
+  const cl::Buffer second(context, CL_MEM_USE_HOST_PTR, kBytes, pages + 16);
+  for (const cl::Buffer& buffer : {first, second, first, second}) Launch("add", buffer, 1);
+  EXPECT_EQ(Download(first), Iota(kWords, 4));
+}
+
+TEST_F(HostMemory, ACpuDevicesImageNeedsNoMapEither) {
+  if (!UsesRings() || !IsCpu()) GTEST_SKIP() << "needs shared memory with the device";
+  for (const size_t side : {4, 400}) {
+    const std::span pixels(reinterpret_cast<cl_uint*>(pages + 16), side * (side + 4));
+    const cl::Image2D image(context, CL_MEM_USE_HOST_PTR, {CL_RGBA, CL_UNSIGNED_INT8}, side, side,
+                            (side + 4) * 4, pixels.data());
+    std::iota(pixels.begin(), pixels.end(), 0);
+    queue.enqueueCopyImage(image, image, {1, 1, 0}, {0, 0, 0}, {1, 1, 1});
+    queue.finish();
+    EXPECT_EQ(pixels[0], side + 5);
+  }
+}
+
+TEST_F(HostMemory, PagesAreNeverLeftSharedForLackOfAddressesOrDescriptors) {
+  if (!kMemoryIsMeasurable) GTEST_SKIP() << "a sanitizer needs addresses of its own";
+  const size_t bytes = 64 << 20;
+  for (const int resource : {RLIMIT_AS, RLIMIT_NOFILE}) {
+    std::vector<char> host(bytes, 1);
+    volatile char& middle = host[bytes / 2];
+    cl::Buffer buffer(context, CL_MEM_USE_HOST_PTR, bytes, host.data());
+    queue.finish();
+    std::vector<std::ifstream> all_descriptors;
+    {
+      const Limit limit(resource,
+                        resource == RLIMIT_NOFILE
+                            ? 256
+                            : std::stoull(ProcessField(getpid(), "VmSize")) * 1024 + bytes / 8);
+      while (resource == RLIMIT_NOFILE && all_descriptors.emplace_back("/dev/null")) {
+      }
+      for (int child = 0; child < 2; ++child) {
+        EXPECT_TRUE(HoldsInChild([&] { return middle == 1 && (host[bytes / 2] = 7) != 0; }));
+        EXPECT_TRUE(middle == 1);
+      }
+      buffer = cl::Buffer();
+    }
+    EXPECT_FALSE(IsShared(&host[bytes / 2]));
+    EXPECT_EQ(std::ranges::count(host, 1), std::ssize(host));
+  }
 }
 
 TEST_F(HostMemory, TheWorkerCannotSeeTheBytesAroundABuffer) {

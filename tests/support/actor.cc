@@ -246,6 +246,68 @@ void Launches(const Arguments& arguments) {
   InputClosed(-1);
 }
 
+// "read" or "print": stops itself while the worker has more to send than its channel holds.
+void Neglect(const Arguments& arguments) {
+  Gpu gpu;
+  gpu.context = cl::Context(gpu.device, nullptr, [](const char* cause, const void*, size_t, void*) {
+    Say("notified", cause);
+  });
+  gpu.queue = cl::CommandQueue(gpu.context, gpu.device);
+  gpu.program = gpu.Build(kKernels + std::string(R"(
+      kernel void say(global uint* a, uint n) { printf("%u%s\n", n, ")") +
+                          std::string(200, '.') + "\"); }");
+  Words words(2 << 20);
+  const cl::Buffer buffer = gpu.Upload(Iota(words.size()));
+  const cl::Buffer lines = gpu.Upload(Words(64));
+  // Keeps the rest back until this process has stopped.
+  gpu.Launch("churn", gpu.Upload({0}), 50'000'000);
+  if (arguments.at(0) == "read") {
+    gpu.queue.enqueueReadBuffer(buffer, CL_FALSE, 0, words.size() * 4, words.data());
+  } else {
+    for (cl_uint i = 0; i < 200; ++i) gpu.Launch("say", lines, i);
+  }
+  std::this_thread::sleep_for(20ms);
+  Say("stopping");
+  std::raise(SIGSTOP);
+  gpu.queue.finish();
+  Expect(gpu.Download(buffer) == Iota(words.size()));
+}
+
+// Makes a sampler while a kernel runs.
+void Overlap(const Arguments&) {
+  const Gpu gpu;
+  const cl::Buffer buffer = gpu.Upload({0});
+  gpu.Launch("add", buffer, 1);
+  std::this_thread::sleep_for(20ms);
+  const cl::Sampler sampler(gpu.context, CL_FALSE, CL_ADDRESS_NONE, CL_FILTER_NEAREST);
+  Expect(gpu.Download(buffer)[0] == 1);
+  Say("solved");
+}
+
+// Runs a brief kernel that no cache has, and that takes long to compile.
+void Unrolled(const Arguments&) {
+  Gpu gpu;
+  std::string source = "kernel void k(global uint* a, uint x) { x += " +
+                       std::to_string(Clock::now().time_since_epoch().count()) + ";";
+  for (int i = 0; i < 1500; ++i) source += "x = (x ^ (x >> 7)) * a[x & 63] + 1;";
+  gpu.program = gpu.Build(source + "a[0] = x; }");
+  gpu.Launch("k", gpu.Upload(Words(64)), 1).wait();
+  Say("solved");
+}
+
+// MIB: allocates that much more at each SIGUSR1, until its input closes.
+void Grow(const Arguments& arguments) {
+  static std::atomic<size_t> wanted = 1;
+  std::signal(SIGUSR1, [](int) { ++wanted; });
+  const Gpu gpu;
+  std::vector<cl::Buffer> buffers;
+  while (!InputClosed(5)) {
+    if (buffers.size() == wanted) continue;
+    buffers.emplace_back(gpu.context, 0, std::stoul(arguments.at(0)) << 20);
+    Say("holding", buffers.size());
+  }
+}
+
 // Lists platforms. With an argument, then solves in a forked child.
 void Platforms(const Arguments& arguments) {
   std::vector<cl::Platform> platforms;
@@ -270,11 +332,12 @@ extern "C" [[gnu::visibility("default")]] const char* __lsan_default_suppression
 int main(int argc, char** argv) try {
   namespace test = clutch::test;
   const std::map<std::string, void (*)(const test::Arguments&)> parts = {
-      {"solve", test::Solve},        {"busy", test::Busy},   {"doomed", test::Doomed},
-      {"stuck", test::Stuck},        {"hold", test::Hold},   {"build", test::Build},
-      {"saturate", test::Saturate},  {"trips", test::Trips}, {"map", test::Map},
-      {"remap", test::Remap},        {"bulk", test::Bulk},   {"launches", test::Launches},
-      {"platforms", test::Platforms}};
+      {"solve", test::Solve},         {"busy", test::Busy},       {"doomed", test::Doomed},
+      {"stuck", test::Stuck},         {"hold", test::Hold},       {"build", test::Build},
+      {"saturate", test::Saturate},   {"trips", test::Trips},     {"map", test::Map},
+      {"remap", test::Remap},         {"bulk", test::Bulk},       {"launches", test::Launches},
+      {"platforms", test::Platforms}, {"neglect", test::Neglect}, {"overlap", test::Overlap},
+      {"unrolled", test::Unrolled},   {"grow", test::Grow}};
   parts.at(argc > 1 ? argv[1] : "")({argv + 2, argv + argc});
   return 0;
 } catch (const cl::Error& error) {

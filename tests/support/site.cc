@@ -23,6 +23,7 @@ const fs::path& Prefix() {
     TemporaryFolder made = PublicFolder();
     fs::copy("prefix", made.path(), fs::copy_options::recursive);
     fs::copy("tests/actor", made.path() / "bin");
+    fs::copy("tests/sim_gpu/libsim_gpu.so", made.path());
     return made;
   }();
   return folder.path();
@@ -70,6 +71,11 @@ bool Site::Start(const std::string& config, const Strings& flags) {
 bool Site::StartRemote(const std::string& config) {
   if (port == 0) port = FreePort();
   return Start(config, {"--listen", absl::StrCat("127.0.0.1:", port)});
+}
+
+bool Site::StartSimulated(const std::string& config, const std::string& faults) {
+  return Start(config + "\n[worker.environment]\nSIM_GPU_FAULTS = '" + faults + "'",
+               {"--driver", Prefix() / "libsim_gpu.so"});
 }
 
 Command Site::Clutch(const Strings& arguments, std::optional<uid_t> uid) const {

@@ -26,6 +26,8 @@ class Site {
   bool Start(const std::string& config = "", const Strings& flags = {});
   // Also listens on loopback.
   bool StartRemote(const std::string& config = "");
+  // Serves the simulated GPU, with these rules for its faults.
+  bool StartSimulated(const std::string& config, const std::string& faults = "");
   void Configure(const std::string& config) const;
   Command DaemonCommand(const Strings& flags = {}) const;
 

@@ -2,6 +2,7 @@
 #include <fcntl.h>
 #include <grp.h>
 
+#include "daemon/worker/status_page.h"
 #include "proto/shared_memory.h"
 #include "tests/system/fixture.h"
 
@@ -10,7 +11,25 @@ namespace {
 
 namespace fs = std::filesystem;
 
-class Sharing : public System {};
+class Sharing : public System {
+ protected:
+  // To do to it what a stray kernel could.
+  static Mapping StatusPageOf(const Json& job) {
+    for (const auto& entry :
+         fs::directory_iterator("/proc/" + job.at("worker_pid").dump() + "/map_files")) {
+      if (fs::read_symlink(entry).string().find("clutch-status") == std::string::npos) continue;
+      return *Mapping::Shared(Fd(open(entry.path().c_str(), O_RDWR)).get(), fs::file_size(entry));
+    }
+    return {};
+  }
+
+  // Whether a recent build that holds the text waits for the tenant's next worker.
+  bool RecipeWaits(const std::string& text) const {
+    return !RunToEnd({{"find", state, "-path", "*/clutch-recent-builds-1/*", "-exec", "grep", "-l",
+                       text, "{}", "+"}})
+                .output.empty();
+  }
+};
 
 TEST_F(Sharing, AWorkerHasNoPrivilegeNetworkOrFiles) {
   ASSERT_TRUE(StartRemote());
@@ -103,6 +122,31 @@ TEST_F(Sharing, MemoryIsSummedOverATenantsJobs) {
   EXPECT_EQ(RunToEnd(Actor({"hold", "256"})).status, 0);
 }
 
+TEST_F(Sharing, AWorkersClaimChangesNobodysQuota) {
+  NEEDS_ROOT();
+  ASSERT_TRUE(Start("[tenant.default]\nmemory = '256MiB'"));
+  Process liar(Actor({"grow", "160"}));
+  ASSERT_TRUE(liar.Await("holding 1"));
+  const Mapping page = StatusPageOf(AwaitJob(liar, "idle"));
+  reinterpret_cast<worker::StatusPage*>(page.data())->memory_bytes = uint64_t{1} << 40;
+  EXPECT_EQ(Jobs().at(0).at("memory_bytes"), 160 << 20);
+  EXPECT_EQ(RunToEnd(Actor({"hold", "64"})).status, 0);
+  liar.Signal(SIGUSR1);
+  EXPECT_TRUE(liar.Await("error -4"));
+}
+
+TEST_F(Sharing, AQuotaThatComesLaterCountsWhatJobsHoldAlready) {
+  ASSERT_TRUE(Start());
+  Process first(Actor({"hold", "192"}));
+  ASSERT_TRUE(first.Await("holding"));
+  Configure("[tenant.default]\nmemory = '256MiB'");
+  daemon->Signal(SIGHUP);
+  ASSERT_TRUE(daemon->Await("reloaded"));
+  EXPECT_TRUE(Eventually([&] { return RunToEnd(Actor({"hold", "192"})).status == 1; }, 5s));
+  EXPECT_EQ(RunToEnd(Actor({"hold", "64"})).status, 0);
+  EXPECT_EQ(first.Finish(), 0);
+}
+
 TEST_F(Sharing, TheJobQuotaRefusesASecondJobButNotASuccessor) {
   ASSERT_TRUE(Start("[tenant.default]\njobs = 1"));
   Process first(Actor({"hold", "1"}));
@@ -118,13 +162,7 @@ TEST_F(Sharing, TheTimeoutHoldsAgainstAWorkerThatClaimsToBeIdle) {
   NEEDS_ROOT();
   ASSERT_TRUE(Start("[tenant.default]\nkernel_timeout = '3s'"));
   Process victim(Actor({"doomed", "spin"}));
-  const std::string worker = "/proc/" + AwaitJob(victim, "running").at("worker_pid").dump();
-  // Does to the status page what a stray kernel could.
-  Mapping page;
-  for (const auto& entry : fs::directory_iterator(worker + "/map_files")) {
-    if (fs::read_symlink(entry).string().find("clutch-status") == std::string::npos) continue;
-    page = *Mapping::Shared(Fd(open(entry.path().c_str(), O_RDWR)).get(), fs::file_size(entry));
-  }
+  const Mapping page = StatusPageOf(AwaitJob(victim, "running"));
   ASSERT_NE(page.data(), nullptr);
   std::this_thread::sleep_for(300ms);
   EXPECT_TRUE(Eventually(
@@ -151,17 +189,13 @@ TEST_F(Sharing, AProgramThatWasBuiltAheadServesOnlyAnEqualBuild) {
   ASSERT_TRUE(Start("[worker]\nwarm = 0"));
   const std::string header = folder.path() / "version.h";
   const Command build = Actor({"build", "#include \"" + header + "\"\nkernel void k() {}"});
-  const auto recipes_wait = [&] {
-    return !RunToEnd({{"find", state, "-path", "*/clutch-recent-builds-1/*", "-exec", "grep", "-l",
-                       header, "{}", "+"}})
-                .output.empty();
-  };
   std::ofstream(header) << "// The first version.\n";
   // A build is noted once the driver's own cache makes it quick.
-  for (int run = 0; run < 5 && !recipes_wait(); ++run)
+  for (int run = 0; run < 30 && !RecipeWaits(header); ++run)
     EXPECT_THAT(RunToEnd(build).output, HasSubstr("arguments 0 0"));
+  ASSERT_TRUE(RecipeWaits(header));
   ASSERT_TRUE(Start());
-  ASSERT_TRUE(Eventually([&] { return !recipes_wait(); }));
+  ASSERT_TRUE(Eventually([&] { return !RecipeWaits(header); }));
   std::ofstream(header) << "#error the second version\n";
   EXPECT_THAT(RunToEnd(build).output, HasSubstr("the second version"));
 }

@@ -1,0 +1,57 @@
+#include "client/failures.h"
+
+#include "client/command.h"
+
+namespace clutch::client {
+
+void Failures::Admit(Command& command) {
+  const OfQueue& own = command.queue()->failures;
+  for (const cl_int error : {early_write_.error, own.barrier_.error}) {
+    if (error != CL_SUCCESS) command.Fail(error);
+  }
+  if (command.place.covers_queue && !own.others_.empty()) command.Fail(own.others_.begin()->second);
+}
+
+void Failures::Retire(const Command& command) {
+  if (command.error() == CL_SUCCESS || command.cancelled()) return;
+  OfQueue& own = command.queue()->failures;
+  const Order::Place& place = command.place;
+  if (place.first_behind) early_write_ = {command.error(), *place.first_behind};
+  if (place.covers_queue)
+    own.others_.erase(own.others_.begin(), own.others_.lower_bound(place.sequence));
+  if (place.is_barrier) {
+    own.barrier_ = {command.error(), place.sequence};
+  } else {
+    own.others_[place.sequence] = command.error();
+  }
+}
+
+void Failures::Tell(const Command& command) {
+  if (command.error() == CL_SUCCESS || command.cancelled() || command.queue() == nullptr) return;
+  OfQueue& own = command.queue()->failures;
+  for (Untold* untold : {&early_write_, &own.barrier_}) {
+    if (command.place.sequence >= untold->from) *untold = {};
+  }
+  own.others_.erase(command.place.sequence);
+  DeliverAnnouncements();
+}
+
+void Failures::Announce(std::string cause) {
+  if (!listener_) return;
+  announcements_.push_back(std::move(cause));
+  PostCallback([weak = context_.weak_from_this()] {
+    const std::lock_guard lock(BigLock());
+    if (const std::shared_ptr<Context> context = weak.lock())
+      context->failures.DeliverAnnouncements();
+  });
+}
+
+void Failures::DeliverAnnouncements() {
+  if (announcements_.empty()) return;
+  const std::shared_ptr<Context> alive = context_.Share();
+  const std::deque<std::string> causes = std::exchange(announcements_, {});
+  const Unlocked unlocked;
+  for (const std::string& cause : causes) listener_(cause);
+}
+
+}  // namespace clutch::client

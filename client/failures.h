@@ -1,0 +1,62 @@
+// The one rule for a context's failures: whatever follows a failed command fails, until the program
+// has been told.
+//
+// The graph passes a failure along the edges of unfinished commands. This keeps it from then on,
+// for the commands that would have had such an edge. The program is told of a command, and so of
+// all that it was behind in its queue, when a blocking call, a wait or a query gives its error.
+// What the program has cancelled itself, through a user event, needs no telling.
+#pragma once
+
+#include <CL/cl.h>
+
+#include <deque>
+#include <functional>
+#include <map>
+#include <string>
+
+namespace clutch::client {
+
+class Command;
+class Context;
+
+class Failures {
+ public:
+  using Listener = std::function<void(const std::string&)>;
+
+  // A failure that all commands from a sequence number on inherit.
+  struct Untold {
+    cl_int error = CL_SUCCESS;
+    uint64_t from = 0;
+  };
+
+  class OfQueue {
+    friend class Failures;
+
+    Untold barrier_;
+    // By sequence number: those that only a command which covers the queue inherits.
+    std::map<uint64_t, cl_int> others_;
+  };
+
+  Failures(Context& context, Listener listener)
+      : context_(context), listener_(std::move(listener)) {}
+
+  // For each command, once it has its place and when it finishes.
+  void Admit(Command& command);
+  void Retire(const Command& command);
+  // The program is about to learn how this finished command ended. May let go of the lock.
+  void Tell(const Command& command);
+
+  // For the callback that the context was created with.
+  void Announce(std::string cause);
+  // Calls it now, on this thread, since a program that gets an error may free what it needs.
+  void DeliverAnnouncements();
+
+ private:
+  Context& context_;
+  const Listener listener_;
+  std::deque<std::string> announcements_;
+  // Of a write whose call had returned.
+  Untold early_write_;
+};
+
+}  // namespace clutch::client

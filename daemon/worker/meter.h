@@ -1,0 +1,25 @@
+// Keeps the status page current: whether the job is busy, and since when a command has been
+// running.
+#pragma once
+
+#include "daemon/worker/lane.h"
+#include "daemon/worker/status_page.h"
+
+namespace clutch::worker {
+
+class Meter {
+ public:
+  explicit Meter(StatusPage& status) : status_(status) {}
+
+  void NoteSubmitted(const Command& command);
+  // A device may serve its queues one at a time, so a later command's own time begins only now.
+  static void NoteEnded(const Lane& lane, uint64_t sequence, const LaneList& all);
+  void Publish(const LaneList& lanes);
+  bool has_timeout() const { return status_.has_timeout.load(std::memory_order_relaxed); }
+
+ private:
+  StatusPage& status_;
+  uint64_t launches_ = 0;
+};
+
+}  // namespace clutch::worker

@@ -1,0 +1,18 @@
+// How drivers differ, in ways that no query tells.
+#pragma once
+
+#include <CL/cl.h>
+
+namespace clutch::gpu {
+
+struct Quirks {
+  // NVIDIA's driver crashes when overlapping sub-buffers are held at once.
+  bool needs_brief_sub_buffers = false;
+  // PoCL compiles a kernel for its sizes at a launch, before it reports CL_RUNNING. Others may
+  // never report that state.
+  bool reports_running = false;
+};
+
+Quirks QuirksOf(cl_device_id device);
+
+}  // namespace clutch::gpu

@@ -1,0 +1,36 @@
+// Steers the simulated GPU from inside a job, through a program that it takes as its rules.
+#pragma once
+
+#include <sstream>
+
+#include "tests/support/opencl.h"
+
+namespace clutch::test {
+
+// What SIM_GPU_LIKE is, or "generic". Empty for any other device.
+inline std::string SimulatedHabits(const Gpu& gpu) {
+  const std::string name = gpu.device.getInfo<CL_DEVICE_NAME>();
+  const std::string start = "Simulated GPU (";
+  return name.starts_with(start) ? name.substr(start.size(), name.size() - start.size() - 1) : "";
+}
+
+struct DriverCounts {
+  int64_t queues = 0;
+  int64_t pins = 0;
+  int64_t allocations = 0;
+  // On the first device.
+  int64_t bytes = 0;
+};
+
+// Replaces the rules for all of the job's later calls.
+inline DriverCounts SetFaults(const Gpu& gpu, const std::string& rules) {
+  const cl::Program carrier(gpu.context, "#pragma sim_gpu " + rules);
+  clBuildProgram(carrier(), 0, nullptr, nullptr, nullptr, nullptr);
+  DriverCounts counts;
+  std::string word;
+  std::istringstream(carrier.getBuildInfo<CL_PROGRAM_BUILD_LOG>(gpu.device)) >> word >>
+      counts.queues >> word >> counts.pins >> word >> counts.allocations >> word >> counts.bytes;
+  return counts;
+}
+
+}  // namespace clutch::test
