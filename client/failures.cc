@@ -5,7 +5,11 @@
 namespace clutch::client {
 
 void Failures::Admit(Command& command) {
-  const OfQueue& own = command.queue()->failures;
+  OfQueue& own = command.queue()->failures;
+  own.latest_ = command.place.sequence;
+  if (const cl_int error = std::exchange(own.queried_, CL_SUCCESS);
+      error && command.type() == kFinish)
+    command.Fail(error);
   for (const cl_int error : {early_write_.error, own.barrier_.error}) {
     if (error != CL_SUCCESS) command.Fail(error);
   }
@@ -26,9 +30,13 @@ void Failures::Retire(const Command& command) {
   }
 }
 
-void Failures::Tell(const Command& command) {
+void Failures::Tell(const Command& command, bool by_query) {
   if (command.error() == CL_SUCCESS || command.cancelled() || command.queue() == nullptr) return;
   OfQueue& own = command.queue()->failures;
+  if (const uint64_t sequence = command.place.sequence; sequence == own.latest_) {
+    const bool is_news = own.barrier_.from == sequence || own.others_.contains(sequence);
+    if (is_news || !by_query) own.queried_ = by_query ? command.error() : CL_SUCCESS;
+  }
   for (Untold* untold : {&early_write_, &own.barrier_}) {
     if (command.place.sequence >= untold->from) *untold = {};
   }

@@ -4,7 +4,8 @@
 // The graph passes a failure along the edges of unfinished commands. This keeps it from then on,
 // for the commands that would have had such an edge. The program is told of a command, and so of
 // all that it was behind in its queue, when a blocking call, a wait or a query gives its error.
-// What the program has cancelled itself, through a user event, needs no telling.
+// A mere query does not quiet a clFinish that comes next, since programs poll without looking at
+// the sign. What the program has cancelled itself, through a user event, needs no telling.
 #pragma once
 
 #include <CL/cl.h>
@@ -35,6 +36,9 @@ class Failures {
     Untold barrier_;
     // By sequence number: those that only a command which covers the queue inherits.
     std::map<uint64_t, cl_int> others_;
+    uint64_t latest_ = 0;
+    // Of the latest command, if only a query has told of it.
+    cl_int queried_ = CL_SUCCESS;
   };
 
   Failures(Context& context, Listener listener)
@@ -44,7 +48,7 @@ class Failures {
   void Admit(Command& command);
   void Retire(const Command& command);
   // The program is about to learn how this finished command ended. May let go of the lock.
-  void Tell(const Command& command);
+  void Tell(const Command& command, bool by_query = false);
 
   // For the callback that the context was created with.
   void Announce(std::string cause);

@@ -8,6 +8,9 @@ namespace clutch::gpu {
 struct Quirks {
   // NVIDIA's driver crashes when overlapping sub-buffers are held at once.
   bool needs_brief_sub_buffers = false;
+  // On NVIDIA's, a command that fails on the device takes its context with it, so the event of a
+  // later command shows the failure too.
+  bool failures_are_sticky = false;
   // PoCL compiles a kernel for its sizes at a launch, before it reports CL_RUNNING. Others may
   // never report that state.
   bool reports_running = false;

@@ -37,7 +37,7 @@ void GetEventInfo(cl_event event, cl_event_info name, size_t capacity, void* val
       return result.Value<cl_command_type>(command.type());
     case CL_EVENT_COMMAND_EXECUTION_STATUS:
       result.Value<cl_int>(command.status());
-      if (value != nullptr && command.finished()) command.context().failures.Tell(command);
+      if (value != nullptr && command.finished()) command.context().failures.Tell(command, true);
       return;
     case CL_EVENT_REFERENCE_COUNT:
       return result.Value<cl_uint>(command.references());

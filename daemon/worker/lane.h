@@ -14,8 +14,10 @@ struct Command {
   // Grows with each command of the job.
   uint64_t sequence = 0;
   Tally* tally = nullptr;
-  // Null if the driver has nothing to do for it. Then it ends with the command before it.
+  // Without one it ends with the command before it, or if it `shares_next_event`, with the next
+  // command that has one.
   gpu::Event event;
+  bool shares_next_event = false;
   absl::Status failure;
   bool watched = false;
   bool timed = false;
@@ -51,6 +53,8 @@ struct Lane {
 
   uint64_t submitted = 0;
   std::deque<Command> running;
+  // How many of the last running commands await an event to share.
+  size_t sharers = 0;
   FailedRun failed;
   bool unflushed = false;
 

@@ -6,6 +6,8 @@
 namespace clutch::worker {
 namespace {
 
+constexpr uint64_t kBriefNs = 100'000;
+constexpr size_t kMaxSharers = 64;
 constexpr uint64_t kWakeAfterNs = 500'000;
 constexpr uint64_t kLongestFlushFailureNs = 2'000'000'000;
 
@@ -28,26 +30,49 @@ void InheritFailure(const Lane& lane, uint64_t serial, Submission& submission) {
     submission.inherited.Update(gpu::ClError(lane.failed.error, ""));
 }
 
+// Gives the commands that await an event to share that of a marker.
+void Seal(Lane& lane) {
+  if (std::exchange(lane.sharers, 0) == 0) return;
+  Command& last = lane.running.back();
+  last.shares_next_event = false;
+  Submission marker = {lane.queue->api(), lane.queue->get(), *lane.context, last};
+  if (!marker.EnqueueMarker().ok())
+    last.failure = gpu::Check(marker.api.clFinish(marker.queue), "clFinish");
+  lane.unflushed = true;
+}
+
+// The command whose event shows that the one with this serial has ended. Null if it has.
+const Command* EventFor(Lane& lane, uint64_t serial) {
+  if (serial <= lane.completed()) return nullptr;
+  if (serial + lane.sharers > lane.submitted) Seal(lane);
+  auto command = lane.running.begin() + static_cast<ptrdiff_t>(serial - lane.completed() - 1);
+  while (command->shares_next_event) ++command;
+  while (!command->event && command != lane.running.begin()) --command;
+  return command->event ? &*command : nullptr;
+}
+
 // The command's state, as OpenCL numbers them. A failure is also entered in it.
 cl_int Examine(const Lane& lane, Command& command) {
   if (!command.event) return CL_COMPLETE;
-  const absl::StatusOr<cl_int> status = gpu::StatusOf(command.event);
-  if (status.ok() && *status > CL_COMPLETE) return *status;
-  // Only this shows that the driver has let go of the command's memory.
-  if (!status.ok()) lane.queue->api().clFinish(lane.queue->get());
-  for (const auto& clearing : command.clearings) command.failure.Update(clearing->Ended().status());
-  command.failure.Update(status.status());
-  if (status.value_or(CL_COMPLETE) < 0) {
-    command.failure.Update(
-        gpu::ClError(*status, absl::StrCat("the driver ended a command with error ", *status)));
-  }
+  const absl::StatusOr<cl_int> known = gpu::StatusOf(command.event);
+  // After a fault, NVIDIA's driver fails the query itself. Only a finish then shows that a driver
+  // has let go of the command's memory.
+  if (!known.ok()) lane.queue->api().clFinish(lane.queue->get());
+  const cl_int status = known.ok() ? *known : *gpu::ClCode(known.status());
+  if (status >= CL_COMPLETE) return status;
+  command.failure.Update(
+      gpu::ClError(status, absl::StrCat("the driver ended a command with error ", status)));
   return CL_COMPLETE;
 }
 
 }  // namespace
 
 Lanes::Lanes(const Objects& objects, Channel& channel, Accounts& accounts, StatusPage& status)
-    : objects_(objects), accounts_(accounts), reporter_(channel), meter_(status) {}
+    : objects_(objects),
+      channel_(channel),
+      accounts_(accounts),
+      reporter_(channel),
+      meter_(status) {}
 
 Lanes::~Lanes() {
   Flush().IgnoreError();
@@ -65,16 +90,20 @@ absl::Status Lanes::CollectWaits(const wire::Request& request, const Lane& lane,
       return absl::InvalidArgumentError("a command waits for one that its context does not have");
     }
     InheritFailure(*other, position.serial(), submission);
-    for (uint64_t serial = position.serial(); serial > other->completed(); --serial) {
-      const gpu::Event& awaited = other->running[serial - other->completed() - 1].event;
-      if (!awaited) continue;
-      submission.waits.push_back(awaited.get());
+    if (const Command* awaited = EventFor(*other, position.serial())) {
+      submission.waits.push_back(awaited->event.get());
       submission.command.after_lane = other->id;
-      submission.command.after_serial = serial;
-      break;
+      submission.command.after_serial = awaited->serial;
     }
   }
   return absl::OkStatus();
+}
+
+bool Lanes::MayShareEvent(const wire::Request& request, const Lane& lane,
+                          const Tally& tally) const {
+  return lane.context->quirks.failures_are_sticky && request.has_launch() && !request.watched() &&
+         request.after().empty() && tally.typical_ns <= kBriefNs && lane.sharers < kMaxSharers &&
+         channel_.more_received() && !accounts_.tracing() && !meter_.has_timeout();
 }
 
 // The lane's later commands rely on the waits of one that the driver did not get.
@@ -96,6 +125,7 @@ absl::Status Lanes::Submit(const wire::Request& request, Tally& tally, Handler h
   Command command = {.serial = lane.submitted + 1,
                      .sequence = next_sequence_++,
                      .tally = &tally,
+                     .shares_next_event = MayShareEvent(request, lane, tally),
                      .watched = request.watched(),
                      .timed = request.timed()};
   Submission submission = {lane.context->handle.api(),
@@ -113,9 +143,13 @@ absl::Status Lanes::Submit(const wire::Request& request, Tally& tally, Handler h
   if (!verdict.ok()) {
     if (!gpu::ClCode(verdict)) return verdict;
     if (request.call() == 0 || !submission.inherited.ok()) std::swap(command.failure, verdict);
+    command.shares_next_event = false;
     KeepWaits(submission);
     if (!command.failure.ok()) NoteFailure(lane, command);
   }
+
+  if (!command.event && !command.shares_next_event) Seal(lane);
+  lane.sharers = command.shares_next_event ? lane.sharers + 1 : 0;
 
   if (lane.reported == lane.submitted) {
     lane.reported_at_ns = lane.first_since_ns;
@@ -137,6 +171,7 @@ absl::Status Lanes::Flush() {
   absl::Status flushed;
   bool any = false;
   for (const auto& lane : busy_) {
+    Seal(*lane);
     if (!lane->unflushed || lane->running.empty()) continue;
     const cl_int code = lane->queue->api().clFlush(lane->queue->get());
     lane->unflushed = code != CL_SUCCESS;
@@ -191,9 +226,21 @@ bool Lanes::PollLane(Lane& lane) {
   absl::InlinedVector<uint64_t, 64> weights;
   double total_weight = 0;
   cl_int next_status = CL_COMPLETE;
-  for (Command& command : lane.running) {
-    if ((next_status = Examine(lane, command)) > CL_COMPLETE) break;
-    total_weight += static_cast<double>(weights.emplace_back(command.tally->typical_ns));
+  auto first = lane.running.begin();
+  for (auto last = first; last != lane.running.end(); ++last) {
+    if (last->shares_next_event) continue;
+    if ((next_status = Examine(lane, *last)) > CL_COMPLETE) break;
+    // Any of those that share an event may be the one that failed.
+    if (first != last && !last->failure.ok()) {
+      const absl::Status follower = gpu::ClError(*gpu::ClCode(last->failure), "");
+      first->failure = last->failure;
+      std::for_each(first + 1, last + 1, [&](Command& other) { other.failure = follower; });
+    }
+    for (; first <= last; ++first) {
+      for (const auto& clearing : first->clearings)
+        first->failure.Update(clearing->Ended().status());
+      total_weight += static_cast<double>(weights.emplace_back(first->tally->typical_ns));
+    }
   }
   const bool started = !lane.context->quirks.reports_running || next_status <= CL_RUNNING;
   if (!std::exchange(lane.started, started) && started) lane.own_since_ns = NowNs();
@@ -243,7 +290,9 @@ void Lanes::Describe(wire::JobDetail& detail) const {
     queue.set_depth(lane.running.size());
     if (lane.running.empty()) return;
     const Command& next = lane.running.front();
-    const std::string& name = next.tally->name;
+    // Those that share an event are the brief ones.
+    const auto shown = std::ranges::find(lane.running, false, &Command::shares_next_event);
+    const std::string& name = (shown != lane.running.end() ? *shown : next).tally->name;
     if (lane.blocked) {
       queue.set_blocked(name);
       queue.set_waits_for(absl::StrCat("a command on queue ", next.after_lane));

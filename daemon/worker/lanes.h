@@ -1,6 +1,7 @@
 // Passes commands to the driver's queues, and follows them there.
 //
-// Each command has an event of its own, since on most drivers no later event shows its failure.
+// Each command has an event of its own, since no later event need show its failure. Where one does,
+// brief launches that nobody watches share the next: an event costs about as much as a launch.
 #pragma once
 
 #include "absl/functional/function_ref.h"
@@ -42,11 +43,13 @@ class Lanes {
 
  private:
   absl::Status CollectWaits(const wire::Request& request, const Lane& lane, Submission& submission);
+  bool MayShareEvent(const wire::Request& request, const Lane& lane, const Tally& tally) const;
   void KeepWaits(Submission& submission);
   bool PollLane(Lane& lane);
   bool Waits(const Command& command) const;
 
   const Objects& objects_;
+  const Channel& channel_;
   Accounts& accounts_;
   Reporter reporter_;
   Meter meter_;

@@ -14,9 +14,10 @@ struct Submission {
   absl::Status Enqueue(const char* name, Function function, Arguments... arguments) {
     if (!inherited.ok()) return inherited;
     if (function == nullptr) return gpu::Check(CL_INVALID_OPERATION, name);
-    return gpu::Check(function(queue, arguments..., waits.size(),
-                               waits.empty() ? nullptr : waits.data(), command.event.out()),
-                      name);
+    return gpu::Check(
+        function(queue, arguments..., waits.size(), waits.empty() ? nullptr : waits.data(),
+                 command.shares_next_event ? nullptr : command.event.out()),
+        name);
   }
   absl::Status EnqueueMarker();
 

@@ -136,8 +136,11 @@ TEST_F(Headers, FoldersAreSearchedInTheirOrder) {
 }
 
 TEST_F(Headers, NeitherAnEarlierBuildsFilesNorTheWorkersOwnAreFound) {
+  // The sources differ, since NVIDIA's cache does not notice that a file has gone.
+  int builds = 0;
   const auto has = [&](const std::string& name) {
-    return V("#if __has_include(" + name + ")\n#define V 1\n#else\n#define V 2\n#endif");
+    return V("#if __has_include(" + name + ")\n#define V 1\n#else\n#define V 2\n#endif\n" +
+             "constant int build = " + std::to_string(++builds) + ";");
   };
   Put("v.h", "");
   EXPECT_EQ(has("\"v.h\""), 1U);

@@ -46,6 +46,7 @@ Planned ScheduleModel::Plan(size_t index, const std::vector<Planned>& after, Fat
                             const cl::UserEvent* gate) {
   auto command = std::make_shared<Modelled>(Modelled{index});
   QueueModel& queue = queues_[index];
+  queue.polled = false;
   if (gate != nullptr) command->waits.push_back(*gate);
   if (gate != nullptr && !gates_.empty() && gate == &gates_.back())
     command->gates.insert(gates_.size() - 1);
@@ -100,6 +101,9 @@ void ScheduleModel::Await(const Planned& command) {
     QueueOf(command).flush();
     while (StatusOf(command->event) > CL_COMPLETE) std::this_thread::yield();
     succeeded = StatusOf(command->event) == CL_COMPLETE;
+    QueueModel& queue = queues_[command->queue];
+    queue.polled |= command->fate == Fate::kFails && !queue.uncovered.empty() &&
+                    queue.uncovered.back() == command;
   } else {
     succeeded = clWaitForEvents(1, &command->event()) == CL_SUCCESS;
   }
@@ -109,7 +113,7 @@ void ScheduleModel::Await(const Planned& command) {
 
 void ScheduleModel::Finish(size_t index) {
   QueueModel& queue = queues_[index];
-  Modelled all;
+  Modelled all = {.fate = std::exchange(queue.polled, false) ? Fate::kFails : Fate::kSucceeds};
   for (const Planned& command : queue.uncovered) Follow(all, *command, false);
   Open(all.gates);
   const cl_int error = clFinish(queue.handle());

@@ -64,6 +64,8 @@ class ScheduleModel {
     Planned barrier;
     // Those since the last command that covers all earlier ones.
     std::vector<Planned> uncovered;
+    // Its latest command has failed, and the program has only polled that.
+    bool polled = false;
   };
 
   size_t Below(size_t limit) { return random_() % limit; }

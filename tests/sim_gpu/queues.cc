@@ -147,6 +147,7 @@ void ReleaseQueue(cl_command_queue handle) {
 void Flush(cl_command_queue queue) {
   const std::lock_guard lock(schedule_mutex);
   Queue::From(queue).Flush();
+  Try(Queue::From(queue).context->sticky_failure);
 }
 
 void Finish(cl_command_queue handle) {
@@ -167,7 +168,9 @@ void WaitForEvents(cl_uint count, const cl_event* events) {
 void GetEventInfo(cl_event event, cl_uint name, size_t capacity, void* value, size_t* size) {
   if (name != CL_EVENT_COMMAND_EXECUTION_STATUS) Try(CL_INVALID_VALUE);
   const std::lock_guard lock(schedule_mutex);
-  Result{capacity, value, size}.Value<cl_int>(Event::From(event).status);
+  const cl_int status = Event::From(event).status;
+  if (status < 0 && TheSettings().habits.failures == Habits::Failures::kSticky) Try(status);
+  Result{capacity, value, size}.Value<cl_int>(status);
 }
 
 void GetTime(cl_event handle, cl_uint name, size_t capacity, void* value, size_t* size) {

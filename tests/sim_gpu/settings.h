@@ -19,7 +19,7 @@ struct Habits {
     // Nothing else notices: even the commands that wait for a failed one run, and succeed.
     kIsolated,
     kReachWaiters,
-    // Every later command of the context fails too.
+    // Every later command of the context fails too, and so do flushes and those events' queries.
     kSticky
   };
 

@@ -324,7 +324,8 @@ void Platforms(const Arguments& arguments) {
 }  // namespace
 }  // namespace clutch::test
 
-// c-ares 1.18 loses one name when it resolves `localhost`.
+// c-ares 1.18 loses one name when the hosts file lacks `localhost` in a family:
+// ares__readaddrinfo() sets it, and ares__addrinfo_localhost() sets it again.
 extern "C" [[gnu::visibility("default")]] const char* __lsan_default_suppressions() {  // NOLINT
   return "leak:ares_strdup";
 }
