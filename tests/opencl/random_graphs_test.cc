@@ -22,7 +22,7 @@ constexpr size_t kSlowWords = 19;
 constexpr char kGraphFaults[] =
     "clEnqueue* size=52 refuse=-5; clEnqueueNDRangeKernel size=13 refuse=-4;"
     "clEnqueue* size=68 fail=-5; clEnqueueNDRangeKernel size=17 fail=-5;"
-    "clEnqueue* size=76 delay=2";
+    "clEnqueue* size=76 delay=2; clEnqueueNDRangeKernel size=19 stall=1";
 
 using Expected = std::vector<int64_t>;
 
@@ -346,6 +346,8 @@ class RandomGraph {
     if (clEnqueueWriteBuffer(own(), range.memory.buffer(), CL_TRUE, range.first * 4,
                              range.count * 4, Words(range.count).data(), 0, nullptr,
                              nullptr) == CL_SUCCESS) {
+      // The failure may be back by then, or not.
+      std::this_thread::sleep_for(1ms * Below(3));
       EXPECT_NE(Below(2) == 0 ? clFinish(other())
                               : clEnqueueReadBuffer(other(), range.memory.buffer(), CL_TRUE, 0, 4,
                                                     &word, 0, nullptr, nullptr),
@@ -353,6 +355,23 @@ class RandomGraph {
       EXPECT_NE(clFinish(own()), CL_SUCCESS);
     }
     EXPECT_EQ(clFinish(own()), CL_SUCCESS);
+  }
+
+  // Brief launches with no events, which the worker gets at once, and of which one fails.
+  void FailWithinABatch() {
+    Range range = AnyRange(AnyMemory(), false);
+    Spoil(range);
+    std::ranges::fill(range.memory.model, kUnknown);
+    const cl::CommandQueue own(gpu_.context, gpu_.device);
+    add_.setArg(0, range.memory.buffer);
+    add_.setArg(1, 1U);
+    for (const size_t failing : {SIZE_MAX, 1 + Below(8)}) {
+      own.enqueueNDRangeKernel(add_, cl::NullRange, kSlowWords, 1);
+      for (size_t i = 0; i < 12; ++i)
+        own.enqueueNDRangeKernel(add_, cl::NullRange, i == failing ? range.count : 1, 1);
+      EXPECT_EQ(clFinish(own()) == CL_SUCCESS, failing == SIZE_MAX);
+    }
+    Fill({range.memory, 0, range.memory.model.size()}, AnyQueue());
   }
 
   void RetryARefusedLaunch() {
@@ -381,13 +400,14 @@ class RandomGraph {
 
   void StepFromIdle() {
     Drain();
-    const size_t kind = Below(6);
+    const size_t kind = Below(7);
     const bool refuses_large_groups = options_.habits == "generic" || options_.habits == "mesa";
     if (kind == 0) WriteBeforeOpeningAGate();
     if (kind == 1) WriteBackToBack();
     if (kind == 2 && injects_ && options_.alone) FailABlockingWrite();
     if (kind == 3 && refuses_large_groups && options_.alone) RetryARefusedLaunch();
     if (kind == 4) ReleaseDuringABlockingCall();
+    if (kind == 5 && injects_) FailWithinABatch();
     gates_ = true;
   }
 
