@@ -214,6 +214,7 @@ void Command::OnFinish() {
 }
 
 void Command::AddCallback(cl_int trigger, Callback function, void* data) {
+  PrepareForCallbacks();
   callbacks_.push_back({trigger, function, data});
   job().AddAttention(1);
   if (status() > trigger) return job().Settle();

@@ -17,7 +17,11 @@ constexpr int kMaxThreads = 8;
 class CopyPool {
  public:
   CopyPool() {
-    for (int i = 1; i < threads_; ++i) StartThread("clutch-copy", [this] { Help(); });
+    try {
+      for (int i = 1; i < threads_; ++i) StartThread("clutch-copy", [this] { Help(); });
+    } catch (const std::exception&) {
+      // The caller takes the blocks of helpers that could not start.
+    }
   }
 
   bool usable() const { return threads_ > 1 && fork_count_ == ForkCount(); }

@@ -14,14 +14,19 @@ std::vector<std::function<void()>>* collected = nullptr;
 
 class SerialThread {
  public:
-  static void Post(SerialThread*& thread, const char* name, std::function<void()> work) {
-    if (thread == nullptr || thread->fork_count_ != ForkCount()) {
-      auto fresh = std::make_unique<SerialThread>();
-      StartThread(name, [self = fresh.get()] { self->Run(); });
-      thread = fresh.release();
-    }
-    thread->waiting_.push_back(std::move(work));
-    thread->posted_.notify_one();
+  // The one in `slot`, or a new one in a forked child.
+  static SerialThread& In(SerialThread*& slot) {
+    if (slot == nullptr || slot->fork_count_ != ForkCount()) slot = new SerialThread;
+    return *slot;
+  }
+
+  void Start(const char* name) {
+    if (!started_) StartThread(name, [this] { Run(); });
+    started_ = true;
+  }
+  void Post(std::function<void()> work) {
+    waiting_.push_back(std::move(work));
+    posted_.notify_one();
   }
 
  private:
@@ -38,9 +43,12 @@ class SerialThread {
   }
 
   const uint64_t fork_count_ = ForkCount();
+  bool started_ = false;
   std::deque<std::function<void()>> waiting_;
   std::condition_variable posted_;
 };
+
+SerialThread* callback_thread = nullptr;
 
 }  // namespace
 
@@ -70,15 +78,17 @@ uint64_t ForkCount() { return fork_count; }
 
 void NoteForkInChild() { ++fork_count; }
 
+void PrepareForCallbacks() { SerialThread::In(callback_thread).Start("clutch-callback"); }
+
 void PostCallback(std::function<void()> callback) {
-  static SerialThread* thread = nullptr;
   if (collected != nullptr) return collected->push_back(std::move(callback));
-  SerialThread::Post(thread, "clutch-callback", std::move(callback));
+  SerialThread::In(callback_thread).Post(std::move(callback));
 }
 
 void PostNativeKernel(std::function<void()> kernel) {
   static SerialThread* thread = nullptr;
-  SerialThread::Post(thread, "clutch-native", std::move(kernel));
+  SerialThread::In(thread).Start("clutch-native");
+  thread->Post(std::move(kernel));
 }
 
 InlineCallbacks::InlineCallbacks() { collected = &callbacks_; }

@@ -40,6 +40,8 @@ void StartThread(const char* name, std::function<void()> body);
 uint64_t ForkCount();
 void NoteForkInChild();
 
+// Comes when a callback is registered, which can still be refused if no thread starts.
+void PrepareForCallbacks();
 // Each runs the application's code in order, on a thread of its own, without the lock.
 void PostCallback(std::function<void()> callback);
 void PostNativeKernel(std::function<void()> kernel);

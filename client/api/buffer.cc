@@ -130,6 +130,7 @@ void SetMemoryDestructorCallback(cl_mem handle, void(CL_CALLBACK* notify)(cl_mem
                                  void* data) {
   Memory& memory = Memory::From(handle);
   Require(notify != nullptr, CL_INVALID_VALUE);
+  PrepareForCallbacks();
   memory.destructor_callbacks.emplace_back([=] { notify(handle, data); });
 }
 

@@ -33,8 +33,10 @@ cl_context NewContext(Properties properties, const std::vector<Device*>& devices
     if (std::ranges::count(members, device->Share()) == 0) members.push_back(device->Share());
   }
   Failures::Listener listener;
-  if (notify != nullptr)
+  if (notify != nullptr) {
+    PrepareForCallbacks();
     listener = [=](const std::string& cause) { notify(cause.c_str(), nullptr, 0, data); };
+  }
   return Context::Create(platform.daemon.OpenJob(), std::move(members), std::move(properties.list),
                          std::move(listener))
       ->Retain();
@@ -82,6 +84,7 @@ void SetContextDestructorCallback(cl_context handle, void(CL_CALLBACK* notify)(c
                                   void* data) {
   Context& context = Context::From(handle);
   Require(notify != nullptr, CL_INVALID_VALUE);
+  PrepareForCallbacks();
   context.destructor_callbacks.emplace_back([=] { notify(handle, data); });
 }
 

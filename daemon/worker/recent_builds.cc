@@ -17,10 +17,10 @@ constexpr std::chrono::milliseconds kLongestBuild{150};
 // The last part is the format's version. Recipes of any other are never read, and age out.
 fs::path Folder() { return UserFolder("XDG_CACHE_HOME", ".cache") / "clutch-recent-builds-1"; }
 
-// __TIME__ and __DATE__, or a first part from which pasting could make them.
+// __TIME__, __TIMESTAMP__ and __DATE__, or a first part from which pasting could make them.
 bool MayAskTheTime(const std::string& text) {
   static const RE2& name =
-      *new RE2(R"(\b_(_(T(I(M(E_?_?)?)?)?|D(A(T(E_?_?)?)?)?)?)?\b)", RE2::Latin1);
+      *new RE2(R"(\b_(_(T(I(M(E(_?_?|S\w*))?)?)?|D(A(T(E_?_?)?)?)?)?)?\b)", RE2::Latin1);
   return RE2::PartialMatch(text, name);
 }
 

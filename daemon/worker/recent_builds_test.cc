@@ -6,7 +6,8 @@ namespace clutch::worker {
 namespace {
 
 TEST(RecentBuilds, WhatMayAskForTheTimeIsNeverBuiltAhead) {
-  for (const std::string text : {"x = __TIME__;", "__DATE__", "CAT(__TI, ME__)", "__DA\\\nTE__"}) {
+  for (const std::string text :
+       {"x = __TIME__;", "__DATE__", "__TIMESTAMP__", "CAT(__TI, ME__)", "__DA\\\nTE__"}) {
     EXPECT_FALSE(RecipeOf({}, text)) << text;
     wire::Build with_header;
     with_header.add_files()->set_content(text);

@@ -150,6 +150,10 @@ TEST_F(Failures, ARefusedLaunchKeepsItsWaitsForTheRetry) {
 TEST_F(Failures, NewMemoryNeverShowsWhatItHeldBefore) {
   SetFaults(*this, "clEnqueueFillBuffer delay=20");
   EXPECT_EQ(Download(cl::Buffer(context, 0, 4096)), Words(1024));
+  Words pixels(64, 1);
+  queue.enqueueReadImage(cl::Image2D(context, 0, {CL_RGBA, CL_UNSIGNED_INT8}, 8, 8), CL_TRUE, {},
+                         {8, 8, 1}, 0, 0, pixels.data());
+  EXPECT_EQ(pixels, Words(64));
   SetFaults(*this, "clEnqueueFillBuffer times=1 delay=20 fail=-5");
   const cl::Buffer uncleared(context, 0, 4096);
   const cl::Buffer cleared(context, 0, 4096);

@@ -10,7 +10,19 @@ using Triple = std::array<size_t, 3>;
 using testing::HasSubstr;
 using testing::Not;
 
-class Devices : public OpenCl {};
+class Devices : public OpenCl {
+ protected:
+  void ExpectShared(const std::vector<cl::Device>& parts) const {
+    Gpu both = *this;
+    both.context = cl::Context(parts);
+    both.queue = cl::CommandQueue(both.context, parts[0]);
+    both.program = both.Build(kKernels);
+    const cl::CommandQueue second(both.context, parts[1]);
+    const cl::Buffer buffer = both.Upload(Words(64));
+    both.Launch("add", buffer, 2, &second, {both.Launch("add", buffer, 1)}).wait();
+    EXPECT_EQ(both.Download(buffer), Words(64, 3));
+  }
+};
 
 TEST_F(Devices, ReportClutchsHandlesAndOnlyServedExtensions) {
   const cl::Platform platform(device.getInfo<CL_DEVICE_PLATFORM>());
@@ -42,14 +54,14 @@ TEST_F(Devices, SubDevicesShareAContextAndItsBuffers) {
   device.createSubDevices(by_counts, &parts);
   ASSERT_EQ(parts.size(), 2U);
   EXPECT_EQ(parts[1].getInfo<CL_DEVICE_PARENT_DEVICE>()(), device());
-  Gpu both = *this;
-  both.context = cl::Context(parts);
-  both.queue = cl::CommandQueue(both.context, parts[0]);
-  both.program = both.Build(kKernels);
-  const cl::CommandQueue second(both.context, parts[1]);
-  const cl::Buffer buffer = both.Upload(Words(64));
-  both.Launch("add", buffer, 2, &second, {both.Launch("add", buffer, 1)}).wait();
-  EXPECT_EQ(both.Download(buffer), Words(64, 3));
+  ExpectShared(parts);
+}
+
+TEST_F(Devices, SeveralShareAContextAndItsBuffers) {
+  std::vector<cl::Device> all;
+  cl::Platform(device.getInfo<CL_DEVICE_PLATFORM>()).getDevices(CL_DEVICE_TYPE_ALL, &all);
+  if (all.size() < 2) GTEST_SKIP();
+  ExpectShared(all);
 }
 
 TEST_F(Devices, AContextsCallbackRunsAfterItsLastObject) {

@@ -51,6 +51,19 @@ TEST_F(Timeouts, TimeForWhichClutchThrottlesAJobDoesNotCount) {
   EXPECT_TRUE(light.Await("kernel_timeout of 1s"));
 }
 
+TEST_F(Timeouts, AJobThatIsHeldBackOnAGpuStillGetsItsResults) {
+  NEEDS_ROOT();
+  ASSERT_TRUE(StartSimulated(kOneSecond + std::string("[tenant.61001]\nweight = 10"),
+                             "clEnqueueNDRangeKernel delay=10"));
+  Process heavy(Actor({"busy"}, kAlice));
+  ASSERT_TRUE(heavy.Await("busy"));
+  Process light(Actor({"busy"}, kBob));
+  EXPECT_FALSE(AwaitJob(light, "throttled").is_null());
+  std::this_thread::sleep_for(1500ms);
+  EXPECT_EQ(light.Finish(), 0) << light.errors();
+  EXPECT_EQ(heavy.Finish(), 0) << heavy.errors();
+}
+
 TEST_F(Timeouts, AnEndlessCommandOnAGpuIsEnded) {
   ASSERT_TRUE(StartSimulated(kOneSecond, "clEnqueueNDRangeKernel delay=1000000"));
   EXPECT_THAT(RunToEnd(Actor({"doomed", "add"})).errors, HasSubstr("kernel_timeout of 1s"));
