@@ -15,7 +15,7 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr auto kFirstAttachTime = 10s;
-constexpr std::chrono::milliseconds kLongestWorkerExit = 10s;
+constexpr auto kLongestWorkerExit = 10s;
 constexpr char kFinished[] = "its program exited";
 
 std::string NewTicket() {
@@ -188,12 +188,17 @@ absl::Status Job::Attach(const Bridge::Stream& stream) {
   if (!carried.ok()) End(Message(carried));
   if (bridge_->far_owner_gone()) End(kFinished);
 
+  // A worker that has closed its rings is on its way out, and its end gives the cause.
+  if (bridge_->owner_gone()) {
+    lock.lock();
+    changed_.wait_for(lock, kLongestWorkerExit, [this] { return end_reason_.has_value(); });
+    lock.unlock();
+    End("its worker stopped");
+  }
+
   lock.lock();
-  if (bridge_->owner_gone())
-    changed_.wait_for(lock, 1s, [this] { return end_reason_.has_value(); });
   cancel_stream_ = nullptr;
-  // A worker that has closed its rings is on its way out, and its end will give the cause.
-  attach_deadline_ = Clock::now() + (bridge_->owner_gone() ? kLongestWorkerExit : terms.grace);
+  attach_deadline_ = Clock::now() + terms.grace;
   changed_.notify_all();
   waker_.Wake();
   return end_reason_ ? absl::AbortedError(*end_reason_)

@@ -17,6 +17,7 @@ struct Site {
 // Text without comments and line splices, which remembers where each of its slashes stands: that
 // is where an absolute path may begin.
 struct Excerpt {
+  auto operator<=>(const Excerpt&) const = default;
   void Add(char character, Site site);
   Excerpt Part(size_t start, size_t length = std::string::npos) const;
   // Without white space at its ends.

@@ -58,6 +58,13 @@ TEST_F(Gather, SendsWhatEachDefinitionNames) {
               ElementsAre("a_1.h"));
 }
 
+TEST_F(Gather, TakesManyUsesOfAMacroWithManyDefinitions) {
+  std::string source = "#define Q(x) #x\n#define N(x) Q(a_##x.h)\n#define M(x) N(x)\n";
+  for (int i = 0; i < 500; ++i) source += absl::StrCat("#define T ", i, "\n#include M(T)\n");
+  for (int i = 0; i < 50'000; ++i) source += absl::StrCat("#define T", i, " T", i + 1, "\n");
+  EXPECT_THAT(Sent(source), ElementsAre("a_1.h"));
+}
+
 TEST_F(Gather, LeavesABuildWithNoHeadersAsItIs) {
   std::string source = "#if X / 2\n#endif";
   wire::Build build;

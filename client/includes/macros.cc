@@ -64,15 +64,12 @@ Macros::Macros() {
 void Macros::Define(const Excerpt& definition) {
   const std::string& text = definition.text;
   const auto end = std::ranges::find_if_not(text, IsIdentifierPart);
-  std::vector<Definition>& known = definitions_[{text.begin(), end}];
-  const auto same = [&](const Definition& other) {
-    return other.line.text == text && other.line.slashes == definition.slashes;
-  };
-  if (std::ranges::any_of(known, same)) return;
-  // Those without arguments come first, since they show at once whether the name is used.
-  const bool takes_arguments = end != text.end() && *end == '(';
-  known.insert(takes_arguments ? known.end() : known.begin(), {definition, takes_arguments});
+  if (!definitions_[{text.begin(), end}]
+           .insert({end != text.end() && *end == '(', definition})
+           .second)
+    return;
   ++definition_count_;
+  known_expansions_.clear();
 }
 
 std::string Macros::Encode(const Excerpt& excerpt) {
@@ -119,49 +116,43 @@ Excerpt Macros::Decode(std::string_view text) const {
   return decoded;
 }
 
-// A pasted name begins with an identifier that is in the text already.
-std::set<std::string> Macros::ReachableFrom(const std::string& text) const {
-  std::set<std::string> reached;
-  std::set<std::string> identifiers;
-  bool pastes = false;
-  const auto read = [&](const std::string& more) {
-    pastes |= more.find("##") != std::string::npos;
-    ForEachIdentifier(more, [&](std::string name, size_t) { identifiers.insert(std::move(name)); });
-  };
-  read(text);
-  for (size_t known = SIZE_MAX; std::exchange(known, reached.size()) != reached.size();) {
-    for (const std::string& identifier : identifiers) {
-      for (auto macro = definitions_.lower_bound(identifier);
-           macro != definitions_.end() &&
-           (pastes ? macro->first.starts_with(identifier) : macro->first == identifier);
-           ++macro) {
-        if (!reached.insert(macro->first).second) continue;
-        for (const Definition& definition : macro->second) read(definition.line.text);
+bool Macros::AddChoices(const std::string& text, Choices& choices) {
+  const size_t before = choices.size();
+  for (std::vector<const std::string*> unread = {&text}; !unread.empty();) {
+    const std::string& next = *unread.back();
+    unread.pop_back();
+    ForEachIdentifier(next, [&](const std::string& name, size_t) {
+      const auto known = definitions_.find(name);
+      // A source may define that one for compilers that lack it.
+      if (known == definitions_.end() || name.starts_with("__has_include")) return;
+      std::vector<std::string>& lines = choices[Encode({name})];
+      if (!lines.empty()) return;
+      for (const Definition& definition : known->second) {
+        unread.push_back(&definition.line.text);
+        std::string line = "#define " + Encode(definition.line) + "\n";
+        // What is under a false condition need not be valid.
+        if (Preprocess(line).text) lines.push_back(std::move(line));
       }
-    }
+      if (lines.empty() || !known->second.begin()->takes_arguments) lines.emplace_back();
+    });
   }
-  return reached;
-}
-
-Macros::Choices Macros::ChoicesFor(const Excerpt& text) {
-  Choices choices;
-  for (const std::string& name : ReachableFrom(text.text)) {
-    // A source may define it for compilers that lack it.
-    if (name.starts_with("__has_include")) continue;
-    std::vector<std::string>& lines = choices[Encode({name})];
-    const std::vector<Definition>& known = definitions_.at(name);
-    for (const Definition& definition : known) {
-      std::string line = "#define " + Encode(definition.line) + "\n";
-      // What is under a false condition need not be valid.
-      if (Preprocess(line).text) lines.push_back(std::move(line));
-    }
-    if (lines.empty() || !known.front().takes_arguments) lines.emplace_back();
-  }
-  return choices;
+  return choices.size() != before;
 }
 
 absl::StatusOr<std::vector<Excerpt>> Macros::Expansions(const Excerpt& text) {
-  const Choices choices = ChoicesFor(text);
+  if (const auto known = known_expansions_.find(text); known != known_expansions_.end())
+    return known->second;
+  Choices choices;
+  AddChoices(text.text, choices);
+  std::optional<std::vector<Excerpt>> expansions;
+  while (!expansions) {
+    ASSIGN_OR_RETURN(expansions, TryExpansions(text, choices));
+  }
+  return known_expansions_[text] = *std::move(expansions);
+}
+
+absl::StatusOr<std::optional<std::vector<Excerpt>>> Macros::TryExpansions(const Excerpt& text,
+                                                                          Choices& choices) {
   // The semicolon keeps the line from being a directive.
   const std::string last_line = ";" + Encode(text) + "\n";
   std::vector<Excerpt> expansions;
@@ -178,6 +169,9 @@ absl::StatusOr<std::vector<Excerpt>> Macros::Expansions(const Excerpt& text) {
     if (result.too_large || ++expansions_ > kMaxExpansionsOfABuild) {
       return absl::ResourceExhaustedError(
           "the macros in this header's name expand too far, or in too many ways: " + text.text);
+    }
+    for (const std::string& token : result.produced) {
+      if (!token.starts_with('"') && AddChoices(Decode(token).text, choices)) return std::nullopt;
     }
     if (result.text) expansions.push_back(Decode(*result.text).Trimmed().Part(1).Trimmed());
     for (const std::string& name : result.expanded) {

@@ -5,6 +5,7 @@
 #pragma once
 
 #include <map>
+#include <optional>
 #include <set>
 
 #include "absl/status/statusor.h"
@@ -28,23 +29,31 @@ class Macros {
 
  private:
   struct Definition {
-    Excerpt line;
+    auto operator<=>(const Definition&) const = default;
+
+    // Those without come first, since they show at once whether the name is used.
     bool takes_arguments;
+    Excerpt line;
   };
   // Each macro's definitions, as lines for the preprocessor. An empty one leaves it undefined.
   using Choices = std::map<std::string, std::vector<std::string>>;
 
   absl::StatusOr<std::vector<Excerpt>> Expansions(const Excerpt& text);
-  Choices ChoicesFor(const Excerpt& text);
-  std::set<std::string> ReachableFrom(const std::string& text) const;
+  // Nothing if pasting has made the name of a further macro, which is then among the choices.
+  absl::StatusOr<std::optional<std::vector<Excerpt>>> TryExpansions(const Excerpt& text,
+                                                                    Choices& choices);
+  // Adds the macros that the text names, and those that they name. Returns whether any is new.
+  bool AddChoices(const std::string& text, Choices& choices);
   std::string Encode(const Excerpt& excerpt);
   Excerpt Decode(std::string_view text) const;
 
-  std::map<std::string, std::vector<Definition>> definitions_;
+  std::map<std::string, std::set<Definition>> definitions_;
   size_t definition_count_ = 0;
   // __has_include, and the macros that lead to it, as of `testers_known_at_` definitions.
   std::set<std::string> testers_ = {"__has_include", "__has_include_next"};
   size_t testers_known_at_ = 0;
+  // Until the next new definition.
+  std::map<Excerpt, std::vector<Excerpt>> known_expansions_;
   std::vector<Site> sites_;
   size_t expansions_ = 0;
 };

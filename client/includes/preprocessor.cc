@@ -51,6 +51,7 @@ struct Hooks : wave::context_policies::default_preprocessing_hooks {
   template <typename Context, typename Tokens>
   void expanded_macro(const Context&, const Tokens& tokens) {
     Limit(tokens.size() > kMaxTokens);
+    for (const auto& token : tokens) result.produced.emplace(token.get_value().c_str());
   }
   // NOLINTEND(bugprone-*)
 

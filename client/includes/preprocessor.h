@@ -2,6 +2,7 @@
 #pragma once
 
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -12,6 +13,8 @@ struct Preprocessed {
   std::optional<std::string> text;
   // The macros that were expanded, in order, also before an error.
   std::vector<std::string> expanded;
+  // The tokens that took the place of macros, pasted ones among them.
+  std::set<std::string> produced;
   // The expansion was given up as too large.
   bool too_large = false;
 };

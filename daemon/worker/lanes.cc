@@ -162,8 +162,13 @@ absl::Status Lanes::Submit(const wire::Request& request, Tally& tally, Handler h
   if (was_idle) {
     lane.blocked = Waits(lane.running.front());
     lane.started = !lane.context->quirks.reports_running;
+    // The driver may have taken long to accept it.
+    if (meter_.has_timeout()) lane.own_since_ns = NowNs();
     meter_.Publish(busy_);
   }
+  // Its clock runs, so it must not wait for a flush behind a slow call. The next flush has any
+  // error.
+  if (meter_.has_timeout()) Flush().IgnoreError();
   return verdict;
 }
 

@@ -278,7 +278,6 @@ void Overlap(const Arguments&) {
   const Gpu gpu;
   const cl::Buffer buffer = gpu.Upload({0});
   gpu.Launch("add", buffer, 1);
-  std::this_thread::sleep_for(20ms);
   const cl::Sampler sampler(gpu.context, CL_FALSE, CL_ADDRESS_NONE, CL_FILTER_NEAREST);
   Expect(gpu.Download(buffer)[0] == 1);
   Say("solved");

@@ -26,9 +26,9 @@ TEST_F(Timeouts, AClientMayBeSlowToTakeRepliesAndOutput) {
   }
 }
 
-TEST_F(Timeouts, BuildsAndSlowCallsOfTheDriverDoNotCount) {
+TEST_F(Timeouts, SlowCallsOfTheDriverDoNotCount) {
   ASSERT_TRUE(StartSimulated(kOneSecond,
-                             "clEnqueueNDRangeKernel delay=200;"
+                             "clEnqueueNDRangeKernel stall=1300 delay=200;"
                              "clCreateSampler stall=2000"));
   EXPECT_TRUE(Solves(Actor({"overlap"})));
 }
