@@ -11,13 +11,13 @@ struct Site {
   std::string* text;
   size_t offset;
 
-  auto operator<=>(const Site&) const = default;
+  auto operator<=>(const Site&) const = default;  // NOLINT(modernize-use-nullptr)
 };
 
 // Text without comments and line splices, which remembers where each of its slashes stands: that
 // is where an absolute path may begin.
 struct Excerpt {
-  auto operator<=>(const Excerpt&) const = default;
+  auto operator<=>(const Excerpt&) const = default;  // NOLINT(modernize-use-nullptr)
   void Add(char character, Site site);
   Excerpt Part(size_t start, size_t length = std::string::npos) const;
   // Without white space at its ends.

@@ -55,9 +55,11 @@ class Gatherer {
     while (!lines_.empty()) {
       const size_t definitions = macros_.definition_count();
       std::deque<Line> computed;
-      for (; !lines_.empty(); lines_.pop_front()) {
-        RETURN_IF_ERROR(Follow(lines_.front()));
-        if (lines_.front().uses_macros()) computed.push_back(std::move(lines_.front()));
+      while (!lines_.empty()) {
+        Line line = std::move(lines_.front());
+        lines_.pop_front();
+        RETURN_IF_ERROR(Follow(line));
+        if (line.uses_macros()) computed.push_back(std::move(line));
       }
       if (macros_.definition_count() != definitions) lines_ = std::move(computed);
     }
@@ -117,13 +119,13 @@ class Gatherer {
       } else if (is_condition || keyword == "include" || keyword == "include_next" ||
                  keyword == "import") {
         // Conditions last, when the macros that they use are likely to be known.
-        lines_.insert(is_condition || lines_.empty() ? lines_.end() : lines_.begin() + 1,
+        lines_.insert(is_condition ? lines_.end() : lines_.begin(),
                       {std::move(rest), is_condition, folder});
       }
     }
   }
 
-  absl::Status Follow(Line line) {
+  absl::Status Follow(const Line& line) {
     ASSIGN_OR_RETURN(const std::vector<Excerpt> names, line.is_condition
                                                            ? macros_.NamesTestedBy(line.text)
                                                            : macros_.NamesOf(line.text));

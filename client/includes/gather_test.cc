@@ -76,7 +76,7 @@ TEST_F(Gather, LeavesABuildWithNoHeadersAsItIs) {
 
 TEST_F(Gather, RefusesMacrosThatExpandWithoutBound) {
   std::string nested = "a";
-  for (int i = 0; i < 60; ++i) nested = "D(" + nested + ")";
+  for (int i = 0; i < 60; ++i) nested = absl::StrCat("D(", nested, ")");
   EXPECT_THAT(Sent("#define D(x) x x\n#include " + nested),
               ElementsAre(HasSubstr("expand too far")));
 }

@@ -29,7 +29,7 @@ class Macros {
 
  private:
   struct Definition {
-    auto operator<=>(const Definition&) const = default;
+    auto operator<=>(const Definition&) const = default;  // NOLINT(modernize-use-nullptr)
 
     // Those without come first, since they show at once whether the name is used.
     bool takes_arguments;

@@ -55,12 +55,14 @@ Created<Lane> Create(const wire::CreateLane& request, Scope& scope) {
       gpu::CreateQueue(lane->context->handle.get(), (*device)->handle, request.profiling());
   if (queue.ok()) {
     lane->queue = std::make_shared<gpu::Queue>(*std::move(queue));
-  } else if (request.sibling() != 0) {
+    return lane;
+  }
+  // A client that does not wait for the verdict has commands for the lane on their way.
+  if (scope.answered) return queue.status();
+  if (request.sibling() != 0) {
     ASSIGN_OR_RETURN(const auto sibling, scope.objects.Get<Lane>(request.sibling()));
     if (sibling->context == lane->context) lane->queue = sibling->queue;
   }
-  // A client that does not wait for the verdict has commands for the lane on their way.
-  if (!lane->queue && scope.answered) return queue.status();
   if (!lane->queue) lane->refusal = queue.status();
   return lane;
 }

@@ -56,7 +56,7 @@ struct Queue : Object<Queue, cl_command_queue> {
     if (std::exchange(flushed, commands.size()) != flushed) ScheduleChanged().notify_all();
   }
   void Run();
-  cl_int Execute(Command command, cl_int awaited_failure);
+  cl_int Execute(const Command& command, cl_int awaited_failure);
   std::chrono::microseconds DrawDelay();
 
   std::shared_ptr<Context> context;
@@ -77,7 +77,7 @@ std::chrono::microseconds Queue::DrawDelay() {
   return std::chrono::microseconds(late ? random() % 400 : 0);
 }
 
-cl_int Queue::Execute(Command command, cl_int awaited_failure) try {
+cl_int Queue::Execute(const Command& command, cl_int awaited_failure) try {
   const Habits::Failures failures = TheSettings().habits.failures;
   command.event->Stamp(CL_PROFILING_COMMAND_START);
   std::this_thread::sleep_for(command.delay);
@@ -108,7 +108,9 @@ void Queue::Run() {
     for (const auto& awaited : command.waits) result = std::min(result, awaited->status);
     const std::shared_ptr<Event> event = command.event;
     lock.unlock();
-    result = Execute(std::move(command), result);
+    result = Execute(command, result);
+    // Its memory can be free by the time that its end is seen.
+    command = {};
     event->Stamp(CL_PROFILING_COMMAND_END);
     lock.lock();
     event->End(result, lock);
