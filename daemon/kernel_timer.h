@@ -19,6 +19,7 @@ class KernelTimer {
     // The worker's claims.
     uint64_t running_since_ns = 0;
     uint64_t progress = 0;
+    // Or otherwise using the processor for something that is no command.
     bool compiling = false;
   };
 

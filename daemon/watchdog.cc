@@ -70,9 +70,10 @@ void Watchdog::CheckTimeouts(const Jobs& jobs, const Config& config, uint64_t no
       if (Runs(*job, device)) share = std::min(share, places / rivals[device.summary.id()]);
     }
     const worker::StatusPage& status = job->status();
-    if (watch.timer.Overran({now, elapsed, watch.cpu_used_ns, share, status.running_since_ns,
-                             status.progress, status.building || status.compiling},
-                            *limit)) {
+    if (watch.timer.Overran(
+            {now, elapsed, watch.cpu_used_ns, share, status.running_since_ns, status.progress,
+             status.building || status.compiling || status.in_driver_call},
+            *limit)) {
       job->End("a kernel ran longer than the tenant's kernel_timeout of " +
                FormatSeconds(Seconds(*limit)));
     }

@@ -72,7 +72,8 @@ Lanes::Lanes(const Objects& objects, Channel& channel, Accounts& accounts, Statu
       channel_(channel),
       accounts_(accounts),
       reporter_(channel),
-      meter_(status) {}
+      meter_(status),
+      slow_calls_(busy_, status) {}
 
 Lanes::~Lanes() {
   Flush().IgnoreError();
@@ -139,7 +140,7 @@ absl::Status Lanes::Submit(const wire::Request& request, Tally& tally, Handler h
 
   const bool was_idle = lane.running.empty();
   if (was_idle) lane.first_since_ns = lane.own_since_ns = NowNs();
-  absl::Status verdict = handler(submission);
+  absl::Status verdict = CallDriver([&] { return handler(submission); });
   if (!verdict.ok()) {
     if (!gpu::ClCode(verdict)) return verdict;
     if (request.call() == 0 || !submission.inherited.ok()) std::swap(command.failure, verdict);
@@ -166,9 +167,6 @@ absl::Status Lanes::Submit(const wire::Request& request, Tally& tally, Handler h
     if (meter_.has_timeout()) lane.own_since_ns = NowNs();
     meter_.Publish(busy_);
   }
-  // Its clock runs, so it must not wait for a flush behind a slow call. The next flush has any
-  // error.
-  if (meter_.has_timeout()) Flush().IgnoreError();
   return verdict;
 }
 
@@ -221,6 +219,7 @@ bool Lanes::Poll(bool report_all) {
         lane->first_since_ns = lane->own_since_ns = NowNs();
     }
   }
+  meter_.NotePolled();
   if (moved || meter_.has_timeout()) meter_.Publish(busy_);
   return moved || reported;
 }

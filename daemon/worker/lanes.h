@@ -8,6 +8,7 @@
 #include "daemon/worker/accounts.h"
 #include "daemon/worker/meter.h"
 #include "daemon/worker/reporter.h"
+#include "daemon/worker/slow_calls.h"
 #include "daemon/worker/submission.h"
 
 namespace clutch::worker {
@@ -24,6 +25,10 @@ class Lanes {
   // Gives the request the lane's next serial. An OpenCL error fails the command, or is the result
   // of a request that wants an answer; any other ends the job.
   absl::Status Submit(const wire::Request& request, Tally& tally, Handler handler);
+  // For whatever else may keep the main thread in the driver for long.
+  absl::Status CallDriver(absl::FunctionRef<absl::Status()> call) { return slow_calls_.Make(call); }
+  // Poll() should come before any further request.
+  bool overdue() const { return meter_.stale(); }
   // Makes the driver start on all that was submitted. An error ends the job.
   absl::Status Flush();
   // Reports what has ended, and returns whether anything had. With `report_all`, that includes
@@ -55,6 +60,7 @@ class Lanes {
   Meter meter_;
   // Those with commands that the client has not heard of.
   LaneList busy_;
+  SlowCalls slow_calls_;
   uint64_t running_ = 0;
   uint64_t next_sequence_ = 0;
   uint64_t flush_fails_since_ns_ = 0;

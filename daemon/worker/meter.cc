@@ -5,24 +5,15 @@ namespace {
 
 constexpr auto kRelaxed = std::memory_order_relaxed;
 
-std::atomic<uint64_t> commands_in_driver = 0;
-
-// Stops the clock even while the main thread is in a slow call. Publish() then sets it exactly.
-void CL_CALLBACK OnCommandEnded(cl_event, cl_int, void* page) {
-  static_cast<StatusPage*>(page)->running_since_ns = --commands_in_driver == 0 ? 0 : NowNs();
-}
+constexpr uint64_t kFreshNs = 10'000'000;
 
 }  // namespace
 
-void Meter::NoteSubmitted(const Command& command) {
-  launches_ += command.tally->is_kernel;
-  if (!command.event || !has_timeout()) return;
-  ++commands_in_driver;
-  if (command.event.api().clSetEventCallback(command.event.get(), CL_COMPLETE, OnCommandEnded,
-                                             &status_) != CL_SUCCESS) {
-    --commands_in_driver;
-  }
+void Meter::NotePolled() {
+  if (has_timeout()) polled_ns_ = NowNs();
 }
+
+bool Meter::stale() const { return has_timeout() && NowNs() - polled_ns_ > kFreshNs; }
 
 void Meter::NoteEnded(const Lane& lane, uint64_t sequence, const LaneList& all) {
   for (const auto& other : all) {
@@ -55,7 +46,7 @@ void Meter::Publish(const LaneList& lanes) {
     status_.busy_since_ns.store(0, kRelaxed);
     status_.device_ns.store(status_.device_ns.load(kRelaxed) + NowNs() - busy_since, kRelaxed);
   }
-  status_.running_since_ns.store(oldest, kRelaxed);
+  if (!stale()) status_.running_since_ns.store(oldest, kRelaxed);
   status_.compiling.store(compiling && oldest == 0, kRelaxed);
   status_.busy_devices.store(devices, kRelaxed);
   status_.queue_depth.store(depth, kRelaxed);

@@ -11,7 +11,10 @@ class Meter {
  public:
   explicit Meter(StatusPage& status) : status_(status) {}
 
-  void NoteSubmitted(const Command& command);
+  void NoteSubmitted(const Command& command) { launches_ += command.tally->is_kernel; }
+  void NotePolled();
+  // Under a timeout: whether commands may have ended long before the next poll finds that out.
+  bool stale() const;
   // A device may serve its queues one at a time, so a later command's own time begins only now.
   static void NoteEnded(const Lane& lane, uint64_t sequence, const LaneList& all);
   void Publish(const LaneList& lanes);
@@ -20,6 +23,7 @@ class Meter {
  private:
   StatusPage& status_;
   uint64_t launches_ = 0;
+  uint64_t polled_ns_ = 0;
 };
 
 }  // namespace clutch::worker

@@ -1,4 +1,3 @@
-#include "absl/cleanup/cleanup.h"
 #include "daemon/worker/creation.h"
 #include "daemon/worker/program_state.h"
 #include "daemon/worker/recent_builds.h"
@@ -67,8 +66,6 @@ absl::StatusOr<gpu::Program> ProgramFromSource(const Context& context, const std
 }
 
 Created<Program> Create(const wire::CreateProgram& request, Scope& scope) {
-  scope.daemon.status().compiling = true;
-  const absl::Cleanup compiled = [&] { scope.daemon.status().compiling = false; };
   auto program = std::make_shared<Program>();
   ASSIGN_OR_RETURN(program->context, scope.objects.Get<Context>(request.context()));
   ASSIGN_OR_RETURN(program->handle, NewProgram(*program->context, request, scope));

@@ -77,6 +77,7 @@ absl::StatusOr<bool> Session::ServeRequests() {
     ASSIGN_OR_RETURN(const bool received, channel_.Receive(request));
     if (!received) break;
     RETURN_IF_ERROR(Dispatch(request));
+    if (lanes_.overdue()) return true;
   }
   return served != 0;
 }
@@ -86,7 +87,8 @@ absl::StatusOr<bool> Session::ServeOthers() {
   if (channel_.backlog_bytes() > kMaxBacklogBytes) {
     return absl::ResourceExhaustedError("the client does not read its answers");
   }
-  bool served = std::exchange(moved_, false) || lanes_.Poll();
+  bool served = std::exchange(moved_, false);
+  if (!served || lanes_.overdue()) served |= lanes_.Poll();
   while (builder_.has_finished()) {
     const std::unique_ptr<Builder::Task> task = builder_.TakeFinished(accounts_);
     if (!task) break;
@@ -165,7 +167,9 @@ absl::Status Session::Dispatch(const wire::Request& request) {
   if (request.lane() != 0 && request.call() == 0) return Submit(request);
   wire::Answer answer;
   Scope scope = {objects_, accounts_, daemon_, channel_.in(), answer, request.call() != 0};
-  const absl::Status result = request.lane() != 0 ? Submit(request) : Perform(request, scope);
+  const absl::Status result = request.lane() != 0
+                                  ? Submit(request)
+                                  : lanes_.CallDriver([&] { return Perform(request, scope); });
   const bool builder_answers = result.ok() && (request.has_build() || request.has_get_binaries());
   return builder_answers ? result : Answer(request.call(), result, answer);
 }

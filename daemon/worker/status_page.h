@@ -39,8 +39,9 @@ struct StatusPage {
   // When the command that has run longest began; zero if none runs.
   std::atomic<uint64_t> running_since_ns;
   std::atomic<bool> building;
-  // The driver is compiling outside a build: for a launch, or a program from a binary.
+  // Under a timeout: the driver is compiling for a launch, or is in a call of the main thread's.
   std::atomic<bool> compiling;
+  std::atomic<bool> in_driver_call;
 };
 
 inline uint64_t NowNs() {
