@@ -72,7 +72,7 @@ absl::StatusOr<bool> Session::ServeRequests() {
   alignas(16) char block[4096];
   google::protobuf::Arena arena(block, sizeof block);
   int served = 0;
-  for (; served < kRequestsPerTurn && !MustPause(); ++served, arena.Reset()) {
+  for (; served < kRequestsPerTurn && !(paused_ = MustPause()); ++served, arena.Reset()) {
     auto& request = *google::protobuf::Arena::CreateMessage<wire::Request>(&arena);
     ASSIGN_OR_RETURN(const bool received, channel_.Receive(request));
     if (!received) break;
@@ -103,7 +103,6 @@ absl::StatusOr<bool> Session::ServeOthers() {
 }
 
 bool Session::Wait(Channel::Snapshot seen) {
-  const bool paused = MustPause();
   const bool needs_room = lanes_.needs_room() || channel_.backlog_bytes() != 0;
   if (!needs_room) seen.consumed.reset();
   const auto moved = [&](bool report_all) { return moved_ = lanes_.Poll(report_all); };
@@ -119,10 +118,10 @@ bool Session::Wait(Channel::Snapshot seen) {
   // Callbacks wake the worker, but some drivers make them late, or not at all after a failure. So
   // it also looks now and then: less often the longer a command has run.
   nap_ = std::clamp<std::chrono::microseconds>(nap_ + nap_ / 8, has_gpu_ ? 50us : 1ms,
-                                               paused     ? 1ms
+                                               paused_    ? 1ms
                                                : has_gpu_ ? 10ms
                                                           : 100ms);
-  const bool watching = lanes_.running() != 0 || paused;
+  const bool watching = lanes_.running() != 0 || paused_;
   const absl::StatusOr<unsigned> woken = channel_.Sleep(seen, wakers, watching ? nap_ : -1us);
   if (!woken.ok()) return false;
   if (*woken & 1) Lanes::ClearWaker();

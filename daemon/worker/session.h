@@ -37,6 +37,8 @@ class Session {
   Spinner spinner_;
   std::chrono::microseconds nap_{};
   bool has_gpu_ = false;
+  // Requests were left unread. Nothing wakes the worker when the daemon lets it go on.
+  bool paused_ = false;
   // A lane moved during the last wait.
   bool moved_ = false;
   uint64_t progress_ = 0;
