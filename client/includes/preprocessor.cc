@@ -12,6 +12,7 @@
 // GCC warns of these in Boost's own headers, once they are inlined.
 #pragma GCC diagnostic ignored "-Wdangling-pointer="
 #pragma GCC diagnostic ignored "-Wformat-overflow"
+#pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
 
 #include <boost/wave.hpp>
 #include <boost/wave/cpplexer/cpp_lex_iterator.hpp>
