@@ -45,7 +45,7 @@ system_libraries(
         "toml": ["tomlplusplus"],
         "xxhash": ["libxxhash"],
     },
-    # Applications bring their own gRPC and TLS, so the ICD needs private copies of these.
+    # clutch-link starts with each remote job, and also in containers, so it has these built in.
     static = [
         "address_sorting",
         "cares",

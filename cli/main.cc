@@ -1,10 +1,10 @@
 #include <CLI/CLI.hpp>
 #include <clocale>
 
-#include "cli/commands.h"
+#include "cli/commands/commands.h"
+#include "proto/base/text.h"
+#include "proto/dial/servers.h"
 #include "proto/protocol.h"
-#include "proto/servers.h"
-#include "proto/text.h"
 
 namespace clutch::cli {
 namespace {

@@ -1,21 +1,22 @@
 #include "daemon/daemon.h"
 
 #include <fcntl.h>
+#include <grpc/grpc.h>
 #include <malloc.h>
 #include <sys/resource.h>
 #include <systemd/sd-daemon.h>
 
 #include <csignal>
 
-#include "daemon/build_cache.h"
-#include "daemon/listeners.h"
-#include "daemon/log.h"
-#include "daemon/metrics.h"
-#include "daemon/users.h"
-#include "daemon/watchdog.h"
-#include "gpu-backend/driver.h"
-#include "proto/text.h"
-#include "proto/units.h"
+#include "daemon/config/log.h"
+#include "daemon/config/users.h"
+#include "daemon/launch/build_cache.h"
+#include "daemon/policy/watchdog.h"
+#include "daemon/rpc/local_listener.h"
+#include "daemon/rpc/metrics.h"
+#include "gpu-backend/opencl/driver.h"
+#include "proto/base/text.h"
+#include "proto/base/units.h"
 
 namespace clutch::daemon {
 namespace {
@@ -113,7 +114,7 @@ class Daemon {
 
     const sigset_t signals = HandledSignals();
     while (TEMP_FAILURE_RETRY(sigwaitinfo(&signals, nullptr)) == SIGHUP) Reload();
-    local->endpoint().ReportNotServing();
+    local->ReportNotServing();
     if (remote) remote->ReportNotServing();
     Drain();
     return absl::OkStatus();
@@ -122,7 +123,7 @@ class Daemon {
  private:
   absl::Status FindDevices() {
     const auto start = [this] {
-      return hardware_.Start([this](const gpu::amd::PciAddress& card, const std::string& cause) {
+      return hardware_.Start([this](const gpu::PciAddress& card, const std::string& cause) {
         jobs_.EndAll(
             [&](const Job& job) {
               return std::ranges::any_of(
@@ -150,7 +151,7 @@ class Daemon {
 
   void NoteActivity(const std::string& tenant) {
     {
-      const std::lock_guard lock(active_mutex_);
+      const MutexLock lock(active_mutex_);
       active_tenants_.insert(tenant);
     }
     watchdog_loop_.Wake();
@@ -174,7 +175,7 @@ class Daemon {
   void TrimCaches() {
     std::map<std::string, bool> in_use;
     {
-      const std::lock_guard lock(active_mutex_);
+      const MutexLock lock(active_mutex_);
       for (const std::string& tenant : std::exchange(active_tenants_, {})) in_use[tenant] = false;
     }
     for (const auto& job : jobs_.Running()) in_use[job->terms.caller.tenant] = true;
@@ -237,8 +238,8 @@ class Daemon {
   Every cache_check_{3s};
   std::atomic<bool> draining_ = false;
   // Tenants whose caches may have grown.
-  std::mutex active_mutex_;
-  std::set<std::string> active_tenants_;
+  Mutex active_mutex_;
+  std::set<std::string> active_tenants_ ABSL_GUARDED_BY(active_mutex_);
 };
 
 absl::StatusOr<std::vector<std::string>> ChooseDrivers(std::vector<std::string> libraries) {
@@ -266,11 +267,8 @@ absl::Status Run(const Options& options) {
   setrlimit(RLIMIT_NOFILE, &files);
   // Once there are threads, each doubling of the descriptor table stalls a client for milliseconds.
   close(fcntl(STDERR_FILENO, F_DUPFD_CLOEXEC, std::min<rlim_t>(files.rlim_cur - 1, 8191)));
-  // gRPC frees and takes a segment's worth of memory for each one. Giving that back to the kernel
-  // each time costs a page fault for every 4 KiB that the gateway carries.
-  mallopt(M_TRIM_THRESHOLD, 16 << 20);
-  mallopt(M_MMAP_THRESHOLD, 1 << 20);
-  mallopt(M_ARENA_MAX, 2);
+  // Never undone: endpoints come and go, and gRPC's shutdown can wait ten seconds for a poller.
+  grpc_init();
   if (options.is_private) KeepQuiet();
 
   ASSIGN_OR_RETURN(Config config, options.config.empty() ? Config() : LoadConfig(options.config));

@@ -1,13 +1,13 @@
-#include <fcntl.h>
+#include <unistd.h>
 
 #include <CLI/CLI.hpp>
 
-#include "daemon/config.h"
+#include "daemon/config/config.h"
 #include "daemon/daemon.h"
-#include "proto/files.h"
+#include "proto/base/files.h"
+#include "proto/base/text.h"
+#include "proto/dial/servers.h"
 #include "proto/protocol.h"
-#include "proto/servers.h"
-#include "proto/text.h"
 
 namespace {
 
@@ -17,11 +17,7 @@ constexpr char kSystemConfig[] = "/etc/clutch/clutchd.toml";
 
 int main(int argc, char** argv) try {
   using namespace clutch;
-  // Otherwise a socket could take the place of a closed standard stream.
-  while (fcntl(STDIN_FILENO, F_GETFD) < 0 || fcntl(STDOUT_FILENO, F_GETFD) < 0 ||
-         fcntl(STDERR_FILENO, F_GETFD) < 0) {
-    if (open("/dev/null", O_RDWR) < 0) return 1;
-  }
+  if (!OpenStandardStreams()) return 1;
   daemon::Options options;
   if (geteuid() == 0) {
     options = {.socket = kSystemSocket, .state_dir = "/var/lib/clutch"};

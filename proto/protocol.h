@@ -1,18 +1,19 @@
 // Constants that both ends of a connection rely on. docs/security.md lists the limits for users.
 #pragma once
 
+#include <chrono>
 #include <cstddef>
 #include <cstdint>
 
 namespace clutch {
 
 inline constexpr char kVersion[] = "0.1.0";
+// It stays as it is while the wire grows by the rules in commands.proto.
 inline constexpr uint32_t kProtocolVersion = 2;
 
 inline constexpr char kSystemSocket[] = "/run/clutch/clutch.sock";
 inline constexpr char kCompanionSuffix[] = ".shm";
 inline constexpr char kTicketMetadata[] = "clutch-ticket-bin";
-inline constexpr char kAttachMethod[] = "/clutch.wire.Jobs/Attach";
 
 // A daemon's own authority vouches for one server, so the name in its certificate is fixed.
 inline constexpr char kPinnedServerName[] = "clutchd.invalid";
@@ -26,6 +27,13 @@ inline constexpr size_t kLocalRingBytes = size_t{1} << 20;
 inline constexpr size_t kStreamRingBytes = size_t{4} << 20;
 inline constexpr size_t kMaxPayloadBytes = size_t{256} << 10;
 inline constexpr size_t kMaxMessageBytes = size_t{1} << 30;
+
+inline constexpr size_t kMaxOpeningRequestBytes = size_t{1} << 20;
+inline constexpr size_t kMaxCatalogBytes = size_t{64} << 20;
+
+// How long either side waits for a step of a job's opening, once they are connected. A machine that
+// starts hundreds of programs at once is that slow.
+inline constexpr std::chrono::seconds kOpeningTimeout{60};
 
 // Either side of a stream pings after this much silence, and gives up after as much again.
 inline constexpr int kKeepaliveMs = 4000;

@@ -11,9 +11,11 @@ cl_mem CreateBufferWithProperties(cl_context handle, const cl_mem_properties* li
   flags = CheckMemoryFlags(flags);
   Require(size != 0 && size <= context.max_allocation_bytes, CL_INVALID_BUFFER_SIZE);
   CheckHostPointer(flags, host);
-  Require(!(flags & CL_MEM_USE_HOST_PTR) || !context.FindSvm(host) || context.FindSvm(host, size),
+  Require(!(flags & CL_MEM_USE_HOST_PTR) || !Heap::Of(context).FindSvm(host) ||
+              Heap::Of(context).FindSvm(host, size),
           CL_INVALID_BUFFER_SIZE);
   const auto buffer = Memory::CreateBuffer(context, flags, size, host);
+  Transfer::UploadFirstContents(*buffer, host);
   buffer->properties = std::move(properties);
   return buffer->Retain();
 }
@@ -57,15 +59,16 @@ cl_mem CreatePipe(cl_context handle, cl_mem_flags flags, cl_uint packet_size, cl
   const auto pipe =
       std::make_shared<Memory>(context, CL_MEM_OBJECT_PIPE, flags != 0 ? flags : kPipeFlags,
                                size_t{packet_size} * max_packets);
+  pipe->backing = std::make_unique<DriverBacking>(pipe->size, nullptr);
   pipe->packet_size = packet_size;
   pipe->max_packets = max_packets;
   if (list != nullptr) pipe->properties = {0};
-  wire::Request request;
-  wire::CreatePipe& create = pipe->Introduce(request.mutable_create_pipe());
+  wire::Call call;
+  wire::CreatePipe& create = pipe->Introduce(call.mutable_create_pipe());
   create.set_flags(flags);
   create.set_packet_size(packet_size);
   create.set_max_packets(max_packets);
-  context.Call(request);
+  context.Call(call);
   return pipe->Retain();
 }
 
@@ -118,12 +121,12 @@ void GetMemoryInfo(cl_mem handle, cl_mem_info name, size_t capacity, void* value
 
 void ReleaseMemory(cl_mem handle) {
   Memory& memory = Memory::From(handle);
-  Job& job = memory.job;
+  Session& session = memory.session;
   const bool last = memory.references() == 1;
-  if (last && job.Pump()) job.Settle();
+  if (last && session.Pump()) Scheduler::Of(session).Settle();
   memory.Release();
   // The tenant's other jobs can have the memory as soon as this returns.
-  if (last && job.memory_limited() && !job.lost()) job.Ping();
+  if (last && session.memory_limited() && !session.lost()) session.Ping();
 }
 
 void SetMemoryDestructorCallback(cl_mem handle, void(CL_CALLBACK* notify)(cl_mem, void*),

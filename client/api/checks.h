@@ -2,7 +2,7 @@
 #pragma once
 
 #include "client/api/entry.h"
-#include "client/transfer.h"
+#include "client/transfer/transfer.h"
 
 namespace clutch::client {
 
@@ -38,20 +38,21 @@ struct Enqueuing {
   Memory& Image(cl_mem handle) const;
 
   WaitList Waits() const { return Command::CheckWaitList(*queue.context, wait_count, wait_list); }
-  void Add(const std::shared_ptr<Command>& command, bool blocking = false) const {
+  void Add(const std::shared_ptr<Command>& command, bool blocking = false) const MAY_UNLOCK {
     queue.Enqueue(command, Waits(), blocking, event);
   }
   void AddTransfer(cl_command_type type, Direction direction, Memory& memory, const Corner& device,
                    const Sizes& extent, const void* host, Pitches host_pitches,
-                   cl_bool blocking) const;
+                   cl_bool blocking) const MAY_UNLOCK;
   void AddCopy(cl_command_type type, Memory& from, const Corner& from_corner, Memory& to,
-               const Corner& to_corner, const Sizes& extent, bool blocking = false) const;
+               const Corner& to_corner, const Sizes& extent,
+               bool blocking = false) const MAY_UNLOCK;
   void AddFill(cl_command_type type, Memory& target, const Sizes& origin, const Sizes& extent,
-               const void* pattern, size_t pattern_size) const;
+               const void* pattern, size_t pattern_size) const MAY_UNLOCK;
   void* AddMap(cl_command_type type, Memory& memory, cl_map_flags flags, const Sizes& origin,
-               const Sizes& extent, cl_bool blocking) const;
+               const Sizes& extent, cl_bool blocking) const MAY_UNLOCK;
   void AddMigration(cl_command_type type, const std::vector<Memory*>& memories,
-                    cl_mem_migration_flags flags) const;
+                    cl_mem_migration_flags flags) const MAY_UNLOCK;
 
   Queue& queue;
   const cl_uint wait_count;

@@ -28,17 +28,26 @@ cl_context NewContext(Properties properties, const std::vector<Device*>& devices
       properties.platform != nullptr ? *properties.platform : devices.front()->platform;
   std::vector<std::shared_ptr<Device>> members;
   for (Device* device : devices) {
-    Require(&device->platform == &platform && (device->job == nullptr || !device->job->inherited()),
-            CL_INVALID_DEVICE);
+    Require(
+        &device->platform == &platform && (device->session == nullptr || !device->session->lost()),
+        CL_INVALID_DEVICE);
     if (std::ranges::count(members, device->Share()) == 0) members.push_back(device->Share());
   }
-  Failures::Listener listener;
+  Context::Listener listener;
   if (notify != nullptr) {
     PrepareForCallbacks();
     listener = [=](const std::string& cause) { notify(cause.c_str(), nullptr, 0, data); };
   }
-  return Context::Create(platform.daemon.OpenJob(), std::move(members), std::move(properties.list),
-                         std::move(listener))
+  if (platform.connection.has_session()) {
+    Session& session = platform.connection.OpenSession();
+    // Its job may have ended without this process having heard yet.
+    try {
+      return Context::Create(session, members, properties.list, listener)->Retain();
+    } catch (const Refusal&) {
+      if (!session.lost() || std::ranges::any_of(members, &Device::session)) throw;
+    }
+  }
+  return Context::Create(platform.connection.OpenSession(), members, properties.list, listener)
       ->Retain();
 }
 

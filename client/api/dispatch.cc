@@ -31,7 +31,7 @@ void MarkUnsupported(Slots&... slots) {
 }
 
 void* CL_API_CALL FindExtensionFunction(const char* name) {
-  const cl_icd_dispatch& table = DispatchTable();
+  const cl_icd_dispatch& table = dispatch_table;
   const std::pair<std::string_view, void*> functions[] = {
       {"clIcdGetPlatformIDsKHR", reinterpret_cast<void*>(table.clGetPlatformIDs)},
       {"clGetPlatformInfo", reinterpret_cast<void*>(table.clGetPlatformInfo)},
@@ -45,8 +45,8 @@ void* CL_API_CALL FindExtensionFunction(const char* name) {
   return nullptr;
 }
 
-cl_icd_dispatch MakeTable() {
-  cl_icd_dispatch t = {};
+[[gnu::constructor]] void FillTable() {
+  cl_icd_dispatch& t = dispatch_table;
   for (const auto add :
        {AddPlatformEntries, AddContextEntries, AddQueueEntries, AddEventEntries, AddBufferEntries,
         AddBufferCommandEntries, AddImageEntries, AddImageCommandEntries, AddSamplerEntries,
@@ -66,18 +66,9 @@ cl_icd_dispatch MakeTable() {
                   t.clGetGLContextInfoKHR, t.clCreateEventFromGLsyncKHR, t.clCreateFromEGLImageKHR,
                   t.clEnqueueAcquireEGLObjectsKHR, t.clEnqueueReleaseEGLObjectsKHR,
                   t.clCreateEventFromEGLSyncKHR);
-  return t;
 }
 
 }  // namespace
-
-void Refuse(cl_int code) { throw Refusal{code}; }
-
-const cl_icd_dispatch& DispatchTable() {
-  static const cl_icd_dispatch table = MakeTable();
-  return table;
-}
-
 }  // namespace clutch::client
 
 #pragma GCC visibility push(default)
@@ -89,12 +80,12 @@ void* CL_API_CALL clGetExtensionFunctionAddress(const char* name) {
 
 cl_int CL_API_CALL clIcdGetPlatformIDsKHR(cl_uint capacity, cl_platform_id* platforms,
                                           cl_uint* count) {
-  return clutch::client::DispatchTable().clGetPlatformIDs(capacity, platforms, count);
+  return clutch::client::dispatch_table.clGetPlatformIDs(capacity, platforms, count);
 }
 
 cl_int CL_API_CALL clGetPlatformInfo(cl_platform_id platform, cl_platform_info name,
                                      size_t capacity, void* value, size_t* size) {
-  return clutch::client::DispatchTable().clGetPlatformInfo(platform, name, capacity, value, size);
+  return clutch::client::dispatch_table.clGetPlatformInfo(platform, name, capacity, value, size);
 }
 }
 #pragma GCC visibility pop

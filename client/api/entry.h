@@ -7,14 +7,14 @@
 #include <span>
 #include <string_view>
 
-#include "client/object.h"
+#include "client/platform/object.h"
 
 namespace clutch::client {
 
 template <typename Body>
 cl_int Guarded(Body body) noexcept {
   try {
-    const std::lock_guard lock(BigLock());
+    const Locked locked;
     body();
     return CL_SUCCESS;
   } catch (const Refusal& refusal) {
@@ -53,7 +53,7 @@ void RetainObject(typename T::Handle handle) {
 }
 
 template <typename T>
-void ReleaseObject(typename T::Handle handle) {
+void ReleaseObject(typename T::Handle handle) MAY_UNLOCK {
   T::From(handle).Release();
 }
 

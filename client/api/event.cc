@@ -12,16 +12,17 @@ void WaitForEvents(cl_uint count, const cl_event* events) {
   }
   bool failed = false;
   for (const auto& command : commands) {
-    command->job().Wait([&] { return command->finished(); }, command->queue());
+    command->session().reactor().Wait([&] { return command->finished(); }, command->queue());
     failed |= command->error() != 0;
   }
-  for (const auto& command : commands) command->context().failures.Tell(*command);
-  Require(!failed, CL_EXEC_STATUS_ERROR_FOR_EVENTS_IN_WAIT_LIST);
+  if (!failed) return;
+  for (const auto& command : commands) command->context().Attached<Failures>().Tell(*command);
+  Refuse(CL_EXEC_STATUS_ERROR_FOR_EVENTS_IN_WAIT_LIST);
 }
 
 Command& Current(cl_event event) {
   Command& command = Command::From(event);
-  if (!command.finished() && command.job().Pump()) command.job().Settle();
+  if (!command.finished() && command.session().Pump()) command.scheduler().Settle();
   return command;
 }
 
@@ -37,7 +38,8 @@ void GetEventInfo(cl_event event, cl_event_info name, size_t capacity, void* val
       return result.Value<cl_command_type>(command.type());
     case CL_EVENT_COMMAND_EXECUTION_STATUS:
       result.Value<cl_int>(command.status());
-      if (value != nullptr && command.finished()) command.context().failures.Tell(command, true);
+      if (value != nullptr && command.status() < 0)
+        command.context().Attached<Failures>().Tell(command, true);
       return;
     case CL_EVENT_REFERENCE_COUNT:
       return result.Value<cl_uint>(command.references());

@@ -74,16 +74,15 @@ const std::vector<cl_image_format>& SupportedFormats(Context& context, cl_mem_fl
   if (const auto known = context.image_formats.find({flags, type});
       known != context.image_formats.end())
     return known->second;
-  wire::Request request;
-  wire::ListImageFormats& list = *request.mutable_list_image_formats();
+  wire::Call call;
+  wire::ListImageFormats& list = *call.mutable_list_image_formats();
   list.set_context(context.id);
   list.set_flags(flags != 0 ? flags : CL_MEM_READ_WRITE);
   list.set_type(type);
-  const wire::Answer answer = context.job.Call(request);
+  const wire::Answer answer = context.session.Call(call);
   std::vector<cl_image_format> formats;
-  for (int i = 0; i + 1 < answer.numbers_size(); i += 2) {
-    const cl_image_format format = {static_cast<cl_uint>(answer.numbers(i)),
-                                    static_cast<cl_uint>(answer.numbers(i + 1))};
+  for (const auto& listed : answer.image_formats().formats()) {
+    const cl_image_format format = {listed.channel_order(), listed.channel_type()};
     if (PixelBytes(format) != 0) formats.push_back(format);
   }
   return context.image_formats.try_emplace({flags, type}, std::move(formats)).first->second;
@@ -171,6 +170,7 @@ cl_mem CreateImageWithProperties(cl_context handle, const cl_mem_properties* lis
           CL_INVALID_IMAGE_SIZE);
   const auto image = Memory::CreateImage(
       context, parent != nullptr ? InheritFlags(flags, *parent) : own_flags, shape, host);
+  Transfer::UploadFirstContents(*image, host);
   image->properties = std::move(properties);
   return image->Retain();
 }

@@ -1,4 +1,4 @@
-#include "client/kernel.h"
+#include "client/program/kernel.h"
 #include "client/api/checks.h"
 
 namespace clutch::client {
@@ -107,16 +107,16 @@ void GetKernelSubGroupInfo(cl_kernel handle, cl_device_id device_handle,
   const Kernel& kernel = Kernel::From(handle);
   const Device& device = kernel.context->OwnDevice(DeviceOf(kernel, device_handle).handle());
   Require(input_size <= sizeof(Sizes), CL_INVALID_VALUE);
-  wire::Request request;
+  wire::Call request;
   wire::QuerySubGroups& query = *request.mutable_query_sub_groups();
   query.set_kernel(kernel.id);
   query.set_device(device.id);
   query.set_name(name);
   if (input != nullptr) query.set_input(input, input_size);
   query.set_result_size(capacity != 0 ? capacity : sizeof(Sizes));
-  const wire::Answer answer = kernel.job.Call(request);
-  Require(answer.blobs_size() == 1, CL_OUT_OF_RESOURCES);
-  InfoResult{capacity, value, size}.Bytes(answer.blobs(0).data(), answer.blobs(0).size());
+  const wire::Answer answer = kernel.session.Call(request);
+  const std::string& result = answer.sub_group_info();
+  InfoResult{capacity, value, size}.Bytes(result.data(), result.size());
 }
 
 void EnqueueNdRange(cl_command_queue queue, cl_kernel handle, cl_uint dimensions,

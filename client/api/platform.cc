@@ -1,5 +1,5 @@
 #include "client/api/checks.h"
-#include "client/capabilities.h"
+#include "client/platform/capabilities.h"
 
 namespace clutch::client {
 namespace {
@@ -15,6 +15,10 @@ void List(const std::vector<Handle>& all, cl_uint capacity, Handle* handles, cl_
 }
 
 void GetPlatformIds(cl_uint capacity, cl_platform_id* platforms, cl_uint* count) {
+  // Callers count first, and the list that they ask for next must be as long.
+  static bool counted = false;
+  if (!std::exchange(counted, false) || platforms == nullptr) Platform::Discover();
+  counted = platforms == nullptr && !Platform::All().empty();
   List(HandlesOf(Platform::All()), capacity, platforms, count, CL_PLATFORM_NOT_FOUND_KHR);
 }
 
@@ -62,29 +66,27 @@ void CreateSubDevices(cl_device_id handle, const cl_device_partition_property* p
   constexpr cl_uint kMaxSubDevices = 1 << 16;
   const std::shared_ptr<Device> parent = Device::From(handle).Share();
   Require(devices == nullptr || capacity != 0, CL_INVALID_VALUE);
-  wire::Request request;
-  wire::PartitionDevice& partition = *request.mutable_partition_device();
+  wire::Call call;
+  wire::PartitionDevice& partition = *call.mutable_partition_device();
   for (const auto property : PartitionList(properties)) partition.add_properties(property);
-  Job& job = parent->platform.daemon.OpenJob();
-  Require(parent->job == nullptr || parent->job == &job, CL_INVALID_DEVICE);
+  Session& session = parent->platform.connection.OpenSession();
+  Require(parent->session == nullptr || parent->session == &session, CL_INVALID_DEVICE);
   partition.set_device(parent->id);
   partition.set_capacity(devices != nullptr ? std::min(capacity, kMaxSubDevices) : 0);
-  partition.set_first_id(job.NewId(partition.capacity()));
-  const wire::Answer answer = job.Call(request);
-  Require(
-      answer.numbers_size() == 1 && answer.infos().size() <= static_cast<int>(partition.capacity()),
-      CL_OUT_OF_RESOURCES);
-  if (count != nullptr) *count = answer.numbers(0);
-  for (int i = 0; devices != nullptr && i < answer.infos_size(); ++i) {
-    InfoMap info = ServedDeviceInfo(InfoMap(answer.infos(i).values()), parent->shares_memory);
+  partition.set_first_id(session.NewId(partition.capacity()));
+  const wire::SubDevices made = session.Call(call).sub_devices();
+  Require(made.devices_size() <= static_cast<int>(partition.capacity()), CL_OUT_OF_RESOURCES);
+  if (count != nullptr) *count = made.count();
+  for (int i = 0; devices != nullptr && i < made.devices_size(); ++i) {
+    InfoMap info = ServedDeviceInfo(InfoMap(made.devices(i).values()), parent->works_in_place);
     // The tenant's quota has cut these.
     for (const cl_uint name : {CL_DEVICE_GLOBAL_MEM_SIZE, CL_DEVICE_MAX_MEM_ALLOC_SIZE}) {
       info.Replace(name, std::min(info.Get<cl_ulong>(name), parent->info.Get<cl_ulong>(name)));
     }
-    devices[i] =
-        std::make_shared<Device>(parent->platform, partition.first_id() + i, std::move(info),
-                                 parent->shares_memory, parent->uses_host_pointers, parent)
-            ->Retain();
+    devices[i] = std::make_shared<Device>(parent->platform, partition.first_id() + i,
+                                          std::move(info), parent->works_in_place,
+                                          parent->uses_host_pointers, parent, &session)
+                     ->Retain();
   }
 }
 

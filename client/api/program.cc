@@ -1,4 +1,4 @@
-#include "client/program.h"
+#include "client/program/program.h"
 #include "client/api/entry.h"
 
 namespace clutch::client {
@@ -201,11 +201,11 @@ void SetSpecializationConstant(cl_program handle, cl_uint constant, size_t size,
   Require(TakesIl(*program.context), CL_INVALID_OPERATION);
   Require(program.kind == wire::CreateProgram::IL, CL_INVALID_PROGRAM);
   Require(value != nullptr && size <= sizeof(cl_long16), CL_INVALID_VALUE);
-  wire::Request request;
-  request.mutable_specialize()->set_program(program.id);
-  request.mutable_specialize()->set_constant(constant);
-  request.mutable_specialize()->set_value(value, size);
-  program.job.Call(request);
+  wire::Call call;
+  call.mutable_specialize()->set_program(program.id);
+  call.mutable_specialize()->set_constant(constant);
+  call.mutable_specialize()->set_value(value, size);
+  program.session.Call(call);
 }
 
 }  // namespace

@@ -12,8 +12,8 @@ cl_command_queue NewQueue(cl_context context_handle, cl_device_id device_handle,
   Require((flags & ~kKnown) == 0, CL_INVALID_VALUE);
   Require((flags & ~device.info.Get<cl_bitfield>(CL_DEVICE_QUEUE_ON_HOST_PROPERTIES)) == 0,
           CL_INVALID_QUEUE_PROPERTIES);
-  context.job.RequireAlive();
-  return std::make_shared<Queue>(context, device, flags, std::move(properties), true)->Retain();
+  context.session.RequireAlive();
+  return Queue::Create(context, device, flags, std::move(properties))->Retain();
 }
 
 cl_command_queue CreateQueue(cl_context context, cl_device_id device,
@@ -57,7 +57,7 @@ void GetQueueInfo(cl_command_queue handle, cl_command_queue_info name, size_t ca
 }
 
 // Each command is sent as soon as it can be.
-void Flush(cl_command_queue queue) { Queue::From(queue).context->job.RequireAlive(); }
+void Flush(cl_command_queue queue) { Queue::From(queue).context->session.RequireAlive(); }
 
 void Finish(cl_command_queue queue) { Queue::From(queue).Share()->Finish(); }
 

@@ -1,3 +1,4 @@
+#include "client/memory/sampler.h"
 #include "client/api/checks.h"
 
 namespace clutch::client {

@@ -2,6 +2,7 @@
 #include <bit>
 
 #include "client/api/checks.h"
+#include "client/memory/svm.h"
 #include "proto/protocol.h"
 
 namespace clutch::client {
@@ -20,14 +21,14 @@ void* SvmAlloc(cl_context handle, cl_svm_mem_flags flags, size_t size, cl_uint a
               size != 0 && size <= context.max_allocation_bytes && std::popcount(alignment) <= 1 &&
               alignment <= kPageBytes,
           CL_INVALID_VALUE);
-  auto svm = Memory::CreateSvm(context, flags, size);
-  return (context.svm[svm->host] = svm)->host;
+  auto svm = CreateSvm(context, flags, size, alignment);
+  return (Heap::Of(context).svm[svm->host] = svm)->host;
 }
 
 void SvmFree(cl_context handle, void* pointer) {
   const std::shared_ptr<Context> context = Context::From(handle).Share();
   // Out of the map before it is destroyed.
-  const auto freed = context->svm.extract(static_cast<char*>(pointer));
+  const auto freed = Heap::Of(*context).svm.extract(static_cast<char*>(pointer));
 }
 
 struct SvmCall : Enqueuing {
@@ -40,10 +41,10 @@ struct SvmCall : Enqueuing {
   // Null for ordinary memory.
   Memory* MaybeSvm(const void* pointer, size_t size) const {
     Require(pointer != nullptr, CL_INVALID_VALUE);
-    return queue.context->FindSvm(pointer) != nullptr ? &Svm(pointer, size) : nullptr;
+    return queue.heap.FindSvm(pointer) != nullptr ? &Svm(pointer, size) : nullptr;
   }
   Memory& Svm(const void* pointer, size_t size) const {
-    Memory* svm = queue.context->FindSvm(pointer, size);
+    Memory* svm = queue.heap.FindSvm(pointer, size);
     Require(svm != nullptr, CL_INVALID_VALUE);
     return *svm;
   }
@@ -62,7 +63,7 @@ void EnqueueSvmFree(cl_command_queue queue, cl_uint count, void** pointers,
   call.Add(std::make_shared<HostCommand>(
       CL_COMMAND_SVM_FREE, [=, list = std::vector(pointers, pointers + count)]() mutable {
         if (free_function != nullptr) return free_function(queue, count, list.data(), data);
-        for (void* pointer : list) DispatchTable().clSVMFree(context, pointer);
+        for (void* pointer : list) dispatch_table.clSVMFree(context, pointer);
       }));
 }
 

@@ -1,12 +1,10 @@
 // clutch-worker: holds one job's driver objects. Only clutchd starts it.
-#include "daemon/worker/session.h"
-#include "daemon/worker/startup.h"
-#include "proto/text.h"
+#include "daemon/worker/session/session.h"
+#include "daemon/worker/session/startup.h"
+#include "proto/base/text.h"
 
 namespace clutch::worker {
 namespace {
-
-constexpr std::chrono::milliseconds kForever{-1};
 
 // Never unwinds a session: releasing a driver's objects can wait for a kernel that does not end.
 [[noreturn]] void Exit(const DaemonLink& daemon, const absl::Status& status) {
@@ -20,6 +18,11 @@ constexpr std::chrono::milliseconds kForever{-1};
     daemon.Send(message);
   }
   _exit(status.ok() ? 0 : 1);
+}
+
+absl::StatusOr<Mapping> MapStatusPage() {
+  const Fd file(kStatusPageFd);
+  return Mapping::Shared({&file, 1}, sizeof(StatusPage));
 }
 
 absl::Status Work(DaemonLink& daemon) {
@@ -48,12 +51,11 @@ absl::Status Work(DaemonLink& daemon) {
 
 int main() {
   using namespace clutch;
-  const auto page = Mapping::Shared(worker::kStatusPageFd, sizeof(worker::StatusPage));
+  const auto page = worker::MapStatusPage();
   if (!page.ok()) {
     PrintLine("clutch-worker", "only clutchd can start this program");
     return 2;
   }
-  close(worker::kStatusPageFd);
   worker::DaemonLink daemon(worker::kControlFd,
                             *reinterpret_cast<worker::StatusPage*>(page->data()));
   worker::Exit(daemon, worker::Work(daemon));

@@ -14,9 +14,10 @@ std::string BytesOf(Value value) {
 }
 
 Offer Mesa() {
-  return {0,
-          {{CL_DEVICE_VENDOR_ID, BytesOf(kVendorId)},
-           {CL_DEVICE_TYPE, BytesOf<cl_device_type>(CL_DEVICE_TYPE_GPU)}}};
+  Offer offer;
+  offer.info.Set(CL_DEVICE_VENDOR_ID, kVendorId);
+  offer.info.Set<cl_device_type>(CL_DEVICE_TYPE, CL_DEVICE_TYPE_GPU);
+  return offer;
 }
 
 Offer Rocm(uint8_t bus) {

@@ -61,10 +61,6 @@ absl::Status Failure(const Node& node, const char* what, int negative_errno) {
 
 }  // namespace
 
-std::string PciAddress::ToString() const {
-  return absl::StrFormat("%04x:%02x:%02x.%x", domain, bus, device, function);
-}
-
 std::vector<Node> FindNodes() {
   drmDevicePtr devices[256];
   const int count =

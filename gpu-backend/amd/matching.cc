@@ -6,19 +6,10 @@
 namespace clutch::gpu::amd {
 namespace {
 
-template <typename Value>
-std::optional<Value> Read(const InfoMap& info, cl_uint name) {
-  const auto found = info.find(name);
-  if (found == info.end() || found->second.size() != sizeof(Value)) return std::nullopt;
-  Value value;
-  std::memcpy(&value, found->second.data(), sizeof value);
-  return value;
-}
-
 // The cards that the device could be, by what its driver says of its PCI address.
 std::vector<size_t> Candidates(std::span<const Node> cards, const InfoMap& info) {
-  const auto bus_info = Read<cl_device_pci_bus_info_khr>(info, CL_DEVICE_PCI_BUS_INFO_KHR);
-  const auto topology = Read<cl_device_topology_amd>(info, CL_DEVICE_TOPOLOGY_AMD);
+  const auto bus_info = info.Find<cl_device_pci_bus_info_khr>(CL_DEVICE_PCI_BUS_INFO_KHR);
+  const auto topology = info.Find<cl_device_topology_amd>(CL_DEVICE_TOPOLOGY_AMD);
   const auto fits = [&](const PciAddress& pci) {
     if (bus_info) {
       return pci == PciAddress{bus_info->pci_domain, bus_info->pci_bus, bus_info->pci_device,
@@ -39,8 +30,8 @@ std::vector<size_t> Candidates(std::span<const Node> cards, const InfoMap& info)
 }  // namespace
 
 bool IsAmdGpu(const InfoMap& device) {
-  return Read<cl_uint>(device, CL_DEVICE_VENDOR_ID) == kVendorId &&
-         (Read<cl_device_type>(device, CL_DEVICE_TYPE).value_or(0) & CL_DEVICE_TYPE_GPU);
+  return device.Find<cl_uint>(CL_DEVICE_VENDOR_ID) == kVendorId &&
+         (device.Find<cl_device_type>(CL_DEVICE_TYPE).value_or(0) & CL_DEVICE_TYPE_GPU);
 }
 
 bool IsRocm(const InfoMap& device) { return device.contains(CL_DEVICE_TOPOLOGY_AMD); }

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "gpu-backend/amd/card.h"
-#include "gpu-backend/driver.h"
+#include "gpu-backend/opencl/driver.h"
 
 namespace clutch::gpu::amd {
 

@@ -10,8 +10,8 @@
 
 #include <thread>
 
-#include "daemon/worker/recent_builds.h"
-#include "daemon/worker/session.h"
+#include "daemon/worker/build/recent_builds.h"
+#include "daemon/worker/session/session.h"
 #include "proto/protocol.h"
 
 namespace clutch::worker {
@@ -42,35 +42,37 @@ std::vector<wire::Request> Prologue() {
     if constexpr (requires { made->set_context(0); }) made->set_context(kContext);
     return *made;
   };
-  create(requests.emplace_back().mutable_create_context(), kContext).add_devices(1);
+  create(requests.emplace_back().mutable_call()->mutable_create_context(), kContext).add_devices(1);
   for (const uint64_t lane : {kLane, kOtherLane})
-    create(requests.emplace_back().mutable_create_lane(), lane).set_device(1);
-  create(requests.emplace_back().mutable_create_region(), kRegion).set_size(kBytes);
-  create(requests.emplace_back().mutable_create_buffer(), kBuffer).set_size(kBytes);
-  auto& image = create(requests.emplace_back().mutable_create_image(), kImage);
+    create(requests.emplace_back().mutable_call()->mutable_create_lane(), lane).set_device(1);
+  create(requests.emplace_back().mutable_call()->mutable_create_region(), kRegion).set_size(kBytes);
+  create(requests.emplace_back().mutable_call()->mutable_create_buffer(), kBuffer).set_size(kBytes);
+  auto& image = create(requests.emplace_back().mutable_call()->mutable_create_image(), kImage);
   image.set_channel_order(CL_RGBA);
   image.set_channel_type(CL_UNSIGNED_INT8);
   image.set_type(CL_MEM_OBJECT_IMAGE2D);
   image.set_width(16);
   image.set_height(16);
-  auto& sampler = create(requests.emplace_back().mutable_create_sampler(), kSampler);
+  auto& sampler =
+      create(requests.emplace_back().mutable_call()->mutable_create_sampler(), kSampler);
   sampler.set_addressing(CL_ADDRESS_NONE);
   sampler.set_filter(CL_FILTER_NEAREST);
-  create(requests.emplace_back().mutable_create_program(), kProgram).add_contents(kSource);
-  requests.emplace_back().mutable_build()->set_program(kProgram);
-  requests.back().set_call(1);
+  create(requests.emplace_back().mutable_call()->mutable_create_program(), kProgram)
+      .add_contents(kSource);
+  requests.emplace_back().mutable_call()->mutable_build()->set_program(kProgram);
+  requests.back().set_number(1);
   return requests;
 }
 
 // Once the program is built.
 std::vector<wire::Request> FirstLaunch() {
   std::vector<wire::Request> requests(2);
-  wire::CreateKernel& kernel = *requests[0].mutable_create_kernel();
+  wire::CreateKernel& kernel = *requests[0].mutable_call()->mutable_create_kernel();
   kernel.set_id(kKernel);
   kernel.set_program(kProgram);
   kernel.set_name("k");
-  requests[1].set_lane(kLane);
-  wire::Launch& launch = *requests[1].mutable_launch();
+  requests[1].mutable_command()->set_lane(kLane);
+  wire::Launch& launch = *requests[1].mutable_command()->mutable_launch();
   launch.set_kernel(kKernel);
   launch.add_global(1);
   for (uint32_t index = 0; index < 5; ++index) launch.add_arguments()->set_index(index);
@@ -130,7 +132,7 @@ std::string RandomMessage(FuzzedDataProvider& input, int depth) {
   google::protobuf::io::StringOutputStream stream(&bytes);
   google::protobuf::io::CodedOutputStream out(&stream);
   for (int fields = input.ConsumeIntegralInRange(0, 7); fields > 0; --fields) {
-    const uint32_t field = input.ConsumeIntegralInRange(1, depth == 0 ? 31 : 14);
+    const uint32_t field = input.ConsumeIntegralInRange(1, depth == 0 ? 19 : 14);
     const int kind = input.ConsumeIntegralInRange(0, depth < 3 ? 4 : 3);
     out.WriteTag(field << 3 | (kind == 4 ? 2 : 0));
     if (kind == 0)
@@ -164,13 +166,18 @@ void Feed(FuzzedDataProvider& input, Channel& client) {
   Converse(client, FirstLaunch());
   while (input.remaining_bytes() != 0) {
     wire::Request request;
-    // What a compiler makes of random programs is not Clutch's to answer for.
-    if (!request.ParseFromString(RandomMessage(input, 0)) || request.has_build() ||
-        request.has_create_program())
+    request.set_number(input.ConsumeIntegralInRange(0, 1));
+    if (input.ConsumeBool()) {
+      wire::Command& command = *request.mutable_command();
+      if (!command.ParseFromString(RandomMessage(input, 0))) continue;
+      if (command.lane() == 0) command.set_lane(kLane);
+      if (command.has_launch()) Tame(*command.mutable_launch());
+    } else if (wire::Call& call = *request.mutable_call();
+               !call.ParseFromString(RandomMessage(input, 0)) || call.has_build() ||
+               call.has_create_program()) {
+      // What a compiler makes of random programs is not Clutch's to answer for.
       continue;
-    if (request.body_case() <= wire::Request::kMarker && request.lane() == 0)
-      request.set_lane(kLane);
-    if (request.has_launch()) Tame(*request.mutable_launch());
+    }
     const size_t payload = input.ConsumeIntegralInRange(0, 16);
     client.Send(request, payload, [&](char* to) { std::fill_n(to, payload, 'x'); });
   }

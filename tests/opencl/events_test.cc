@@ -250,5 +250,68 @@ TEST_F(Events, ManyThreadsShareOneContext) {
   for (auto& result : results) EXPECT_EQ(result.get(), Words(1 << 15, 50));
 }
 
+TEST_F(Events, QueuedIsTheTimeOfTheEnqueue) {
+  const cl::CommandQueue timed(context, device, CL_QUEUE_PROFILING_ENABLE);
+  const cl::Buffer buffer = Upload(Iota(64));
+  Words words(64);
+  cl::UserEvent gate(context);
+  std::vector<cl::Event> events = {Launch("add", buffer, 1, &timed, {gate})};
+  timed.enqueueReadBuffer(buffer, CL_FALSE, 0, 256, words.data(), nullptr, &events.emplace_back());
+  for (int i = 0; i < 50; ++i) events.push_back(Launch("add", buffer, 1, &timed));
+  timed.enqueueMarkerWithWaitList(nullptr, &events.emplace_back());
+  std::this_thread::sleep_for(100ms);
+  gate.setStatus(CL_COMPLETE);
+  timed.finish();
+  cl_ulong previous = 0;
+  for (const cl::Event& event : events) {
+    const cl_ulong queued = event.getProfilingInfo<CL_PROFILING_COMMAND_QUEUED>();
+    EXPECT_GE(queued, std::exchange(previous, queued));
+    EXPECT_GE(event.getProfilingInfo<CL_PROFILING_COMMAND_START>(), queued + 100'000'000);
+  }
+}
+
+TEST_F(Events, CallbacksHaveRunWhenAFinishReturns) {
+  const cl::Buffer buffer = Upload(Iota(64));
+  std::atomic<int> ran = 0;
+  cl::UserEvent gate(context);
+  for (int i = 0; i < 3; ++i) {
+    Launch("add", buffer, 1, nullptr, {gate})
+        .setCallback(
+            CL_COMPLETE,
+            [](cl_event event, cl_int, void* count) {
+              std::this_thread::sleep_for(30ms);
+              // It would be waiting for itself.
+              cl::Event(event, true).getInfo<CL_EVENT_COMMAND_QUEUE>().finish();
+              ++*static_cast<std::atomic<int>*>(count);
+            },
+            &ran);
+  }
+  gate.setStatus(CL_COMPLETE);
+  queue.finish();
+  EXPECT_EQ(ran, 3);
+  Eventually([&] { return ran == 3; });
+}
+
+TEST_F(Events, AFinishReturnsThoughACallbackWaitsForItsCaller) {
+  const cl::Buffer buffer = Upload(Iota(64));
+  // Only the first round is delayed, or this would outlast the test's time.
+  for (int round = 0; round < 200; ++round) {
+    cl::UserEvent gate(context);
+    cl::Event event = Launch("add", buffer, 1, nullptr, {gate});
+    std::atomic<int> step = 0;
+    event.setCallback(
+        CL_COMPLETE,
+        [](cl_event, cl_int, void* shared) {
+          while (*static_cast<std::atomic<int>*>(shared) != 1) std::this_thread::sleep_for(100us);
+          *static_cast<std::atomic<int>*>(shared) = 2;
+        },
+        &step);
+    gate.setStatus(CL_COMPLETE);
+    queue.finish();
+    EXPECT_EQ(step++, 0);
+    while (step != 2) std::this_thread::sleep_for(100us);
+  }
+}
+
 }  // namespace
 }  // namespace clutch::test

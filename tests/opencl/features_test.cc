@@ -222,6 +222,29 @@ TEST_F(Svm, AllocationAvoidsAddressesThatTheApplicationHasReserved) {
   for (void* pages : reserved) munmap(pages, kPart);
 }
 
+TEST_F(Svm, ThereCanBeMoreAllocationsThanAreas) {
+  if (!(levels & CL_DEVICE_SVM_FINE_GRAIN_BUFFER)) GTEST_SKIP();
+  std::vector<cl_uint*> all;
+  for (cl_uint i = 0; i < 70'000; ++i) {
+    all.push_back(
+        static_cast<cl_uint*>(clSVMAlloc(context(), CL_MEM_SVM_FINE_GRAIN_BUFFER, 256, 0)));
+    ASSERT_NE(all.back(), nullptr) << i;
+    std::fill_n(all.back(), 64, i);
+  }
+  cl::Kernel kernel(program, "add");
+  clSetKernelArgSVMPointer(kernel(), 0, all[5000]);
+  kernel.setArg(1, 1U);
+  queue.enqueueNDRangeKernel(kernel, cl::NullRange, 64, 64);
+  EXPECT_EQ(
+      Download(cl::Buffer(context, CL_MEM_USE_HOST_PTR, 8, static_cast<void*>(all[5000] + 32))),
+      (Words{5001, 5001}));
+  ASSERT_EQ(clEnqueueSVMMemcpy(queue(), CL_TRUE, all[5000], all[4999], 8, 0, nullptr, nullptr),
+            CL_SUCCESS);
+  EXPECT_EQ((Words{all[4999][63], all[5000][1], all[5000][2], all[5001][0]}),
+            (Words{4999, 4999, 5001, 5001}));
+  for (cl_uint* words : all) clSVMFree(context(), words);
+}
+
 TEST_F(Svm, ABlockingCopyHasLandedWhenItReturns) {
   if (!(levels & CL_DEVICE_SVM_FINE_GRAIN_BUFFER)) GTEST_SKIP();
   auto* shared = static_cast<cl_uint*>(clSVMAlloc(context(), CL_MEM_SVM_FINE_GRAIN_BUFFER, 64, 0));

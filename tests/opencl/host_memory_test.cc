@@ -216,6 +216,66 @@ TEST_F(HostMemory, AForkedChildHasItsOwnCopy) {
   }
 }
 
+TEST_F(HostMemory, ChildrenShareOneCopyAndEachSeesItsOwnMoment) {
+  constexpr size_t kLargeWords = 16 << 20;
+  Words host(kLargeWords, 1);
+  const cl::Buffer buffer(context, CL_MEM_USE_HOST_PTR, kLargeWords * 4, host.data());
+  int go[2];
+  ASSERT_EQ(pipe(go), 0);
+  std::vector<pid_t> children;
+  for (cl_uint child = 0; child < 4; ++child) {
+    host[5000] = child;
+    if (children.emplace_back(fork()) != 0) continue;
+    close(go[1]);
+    char nothing = 0;
+    _exit(read(go[0], &nothing, 1) == 0 && host[5000] == child && host[kLargeWords / 2] == 1 ? 0
+                                                                                             : 1);
+  }
+  host[5000] = host[kLargeWords / 2] = 9;
+  for (const pid_t child : children) {
+    EXPECT_LT(std::stoul(ProcessField(child, "Private_Dirty", "smaps_rollup")) << 10, kLargeWords);
+  }
+  const int64_t with_children = std::stoll(ProcessField(getpid(), "RssAnon"));
+  for (const int end : go) close(end);
+  for (const pid_t child : children) {
+    int status = -1;
+    waitpid(child, &status, 0);
+    EXPECT_EQ(status, 0);
+  }
+  if (!UsesRings()) return;
+  // The copy goes when they have.
+  EXPECT_TRUE(Eventually(
+      [&] { return std::stoll(ProcessField(getpid(), "RssAnon")) < with_children - (48 << 10); }));
+}
+
+size_t CountAreas() {
+  std::ifstream maps("/proc/self/maps");
+  return std::count(std::istreambuf_iterator<char>(maps), {}, '\n');
+}
+
+TEST_F(HostMemory, ManyMappedBuffersTakeFewAreas) {
+  // The first is more than vm.max_map_count allows.
+  for (const auto& [count, bytes] :
+       {std::pair(UsesRings() && IsCpu() ? 70'000U : 1000U, 256), std::pair(1000U, 64 << 10)}) {
+    const size_t before = CountAreas();
+    std::vector<cl::Buffer> buffers;
+    std::vector<cl_uint*> maps;
+    for (cl_uint i = 0; i < count; ++i) {
+      maps.push_back(static_cast<cl_uint*>(
+          queue.enqueueMapBuffer(buffers.emplace_back(context, CL_MEM_ALLOC_HOST_PTR, bytes),
+                                 CL_TRUE, CL_MAP_WRITE_INVALIDATE_REGION, 0, bytes)));
+      *maps.back() = i;
+    }
+    EXPECT_LT(CountAreas(), before + 200);
+    EXPECT_TRUE(HoldsInChild([&, count = count] {
+      return std::ranges::equal(maps, Iota(count), {},
+                                [](cl_uint* word) { return std::exchange(*word, 0); });
+    }));
+    queue.enqueueUnmapMemObject(buffers[777], maps[777]);
+    EXPECT_EQ(Download(buffers[777])[0], 777U);
+  }
+}
+
 TEST_F(HostMemory, PagesArePrivateAgainAfterRelease) {
   AddTwo(Use(pages));
   EXPECT_FALSE(IsShared(pages + kPage));

@@ -1,3 +1,5 @@
+#include <fcntl.h>
+
 #include <filesystem>
 
 #include "tests/opencl/fixture.h"
@@ -182,6 +184,34 @@ TEST_F(Programs, PrintfArrivesBeforeTheEventCompletes) {
   queue.enqueueTask(kernel, nullptr, &event);
   event.wait();
   EXPECT_EQ(testing::internal::GetCapturedStdout(), "item 0 of 1\n");
+}
+
+TEST_F(Programs, AFullStandardOutputHoldsUpNoOtherThreadsCalls) {
+  cl::Kernel kernel(Build("kernel void say() { printf(\"last\\n\"); }"), "say");
+  const cl::Buffer buffer = Upload(Iota(64));
+  const cl::CommandQueue printing(context, device);
+  int ends[2];
+  ASSERT_EQ(pipe(ends), 0);
+  std::string text(fcntl(ends[1], F_GETPIPE_SZ), '.');
+  ASSERT_EQ(write(ends[1], text.data(), text.size()), std::ssize(text));
+  std::fflush(stdout);
+  const int saved = dup(STDOUT_FILENO);
+  dup2(ends[1], STDOUT_FILENO);
+  cl::Event event;
+  printing.enqueueTask(kernel, nullptr, &event);
+  std::thread waiter([&] { printing.finish(); });
+  // Its first launch compiles the kernel.
+  std::this_thread::sleep_for(500ms);
+  const bool others_work = Download(buffer) == Iota(64);
+  const cl_int status = StatusOf(event);
+  const bool emptied = read(ends[0], text.data(), text.size()) == std::ssize(text);
+  waiter.join();
+  dup2(saved, STDOUT_FILENO);
+  EXPECT_TRUE(others_work && emptied);
+  EXPECT_GT(status, CL_COMPLETE);
+  text.resize(read(ends[0], text.data(), text.size()));
+  EXPECT_EQ(text, "last\n");
+  for (const int fd : {ends[0], ends[1], saved}) close(fd);
 }
 
 TEST_F(Programs, ANativeKernelRunsHereInQueueOrder) {

@@ -10,7 +10,7 @@
 #include <span>
 #include <vector>
 
-#include "gpu-backend/host_memory.h"
+#include "gpu-backend/opencl/host_memory.h"
 #include "tests/sim_gpu/faults.h"
 #include "tests/sim_gpu/settings.h"
 

@@ -1,6 +1,6 @@
 // The platform, its devices and contexts, and the symbols that a loader looks for.
 #include "absl/strings/str_cat.h"
-#include "gpu-backend/driver.h"
+#include "gpu-backend/opencl/driver.h"
 #include "tests/sim_gpu/entries.h"
 
 namespace clutch::sim {

@@ -1,9 +1,9 @@
 #include "tests/sim_gpu/settings.h"
 
 #include "absl/strings/numbers.h"
-#include "gpu-backend/driver.h"
-#include "proto/text.h"
-#include "proto/units.h"
+#include "gpu-backend/opencl/driver.h"
+#include "proto/base/text.h"
+#include "proto/base/units.h"
 
 namespace clutch::sim {
 namespace {
@@ -30,7 +30,7 @@ constexpr Habits kHabits[] = {{.name = "generic",
                                .reports_out_of_order = false,
                                .has_svm = false},
                               {.name = "nvidia",
-                               .vendor_id = gpu::kNvidiaVendorId,
+                               .vendor_id = 0x10de,
                                .host_pointers = HostPointers::kPinnedCopy,
                                .failures = Failures::kSticky,
                                .crashes_on_overlapping_sub_buffers = true}};

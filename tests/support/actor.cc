@@ -1,64 +1,14 @@
 // An OpenCL program that plays one part in a test, and says what happens to it.
 // It exits with 0 if all went well, 1 after an OpenCL error, and 2 after a wrong result.
-#include <poll.h>
-#include <sys/wait.h>
+#include "tests/support/actor.h"
 
 #include <algorithm>
 #include <atomic>
 #include <csignal>
-#include <functional>
 #include <future>
-#include <iostream>
-#include <map>
-
-#include "tests/support/opencl.h"
-#include "tests/support/wait.h"
 
 namespace clutch::test {
 namespace {
-
-using Clock = std::chrono::steady_clock;
-using Arguments = std::vector<std::string>;
-
-template <typename... Parts>
-void Say(const Parts&... parts) {
-  ((std::cout << parts << ' '), ...) << std::endl;
-}
-
-bool InputClosed(int wait_ms = 0) {
-  pollfd input = {STDIN_FILENO, POLLIN};
-  return poll(&input, 1, wait_ms) > 0;
-}
-
-double MillisecondsOf(const std::function<void()>& work) {
-  const auto start = Clock::now();
-  work();
-  return std::chrono::duration<double, std::milli>(Clock::now() - start).count();
-}
-
-void Expect(bool holds) {
-  if (holds) return;
-  Say("wrong result");
-  std::_Exit(2);
-}
-
-// Any command that is lost or run twice changes the result.
-struct Solver {
-  Solver(const Gpu& gpu, size_t count)
-      : gpu(gpu), words(Iota(count)), buffer(gpu.context, 0, count * 4) {}
-
-  void Step() {
-    gpu.queue.enqueueWriteBuffer(buffer, CL_TRUE, 0, words.size() * 4, words.data());
-    gpu.Launch("add", buffer, 1);
-    gpu.queue.enqueueReadBuffer(buffer, CL_TRUE, 0, words.size() * 4, words.data());
-    Expect(words == Iota(words.size(), ++steps));
-  }
-
-  const Gpu& gpu;
-  Words words;
-  cl::Buffer buffer;
-  cl_uint steps = 0;
-};
 
 // STEPS WORDS [MILLISECONDS between steps]
 void Solve(const Arguments& arguments) {
@@ -307,37 +257,26 @@ void Grow(const Arguments& arguments) {
   }
 }
 
-// Lists platforms. With an argument, then solves in a forked child.
-void Platforms(const Arguments& arguments) {
+void Platforms(const Arguments&) {
   std::vector<cl::Platform> platforms;
   ErrorOf([&] { cl::Platform::get(&platforms); });
   Say("platforms", platforms.size());
   for (const cl::Platform& platform : platforms) Say(platform.getInfo<CL_PLATFORM_NAME>());
-  if (arguments.empty()) return;
-  if (fork() == 0) return Solve({"1", "64"});
-  int status = -1;
-  wait(&status);
-  Expect(status == 0);
 }
 
 }  // namespace
 }  // namespace clutch::test
 
-// c-ares 1.18 loses one name when the hosts file lacks `localhost` in a family:
-// ares__readaddrinfo() sets it, and ares__addrinfo_localhost() sets it again.
-extern "C" [[gnu::visibility("default")]] const char* __lsan_default_suppressions() {  // NOLINT
-  return "leak:ares_strdup";
-}
-
 int main(int argc, char** argv) try {
   namespace test = clutch::test;
-  const std::map<std::string, void (*)(const test::Arguments&)> parts = {
+  test::Parts parts = {
       {"solve", test::Solve},         {"busy", test::Busy},       {"doomed", test::Doomed},
       {"stuck", test::Stuck},         {"hold", test::Hold},       {"build", test::Build},
       {"saturate", test::Saturate},   {"trips", test::Trips},     {"map", test::Map},
       {"remap", test::Remap},         {"bulk", test::Bulk},       {"launches", test::Launches},
       {"platforms", test::Platforms}, {"neglect", test::Neglect}, {"overlap", test::Overlap},
       {"unrolled", test::Unrolled},   {"grow", test::Grow}};
+  parts.merge(test::HostParts());
   parts.at(argc > 1 ? argv[1] : "")({argv + 2, argv + argc});
   return 0;
 } catch (const cl::Error& error) {

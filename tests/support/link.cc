@@ -42,6 +42,11 @@ int FreePort() {
   return port;
 }
 
+DeafPort::DeafPort() : listener_(Loopback(port_)) {
+  listen(listener_.get(), 0);
+  first_caller_ = Loopback(port_);
+}
+
 Link::Link(int target_port, std::chrono::microseconds delay)
     : target_port_(target_port), delay_(delay) {
   listener_ = Loopback(port_);

@@ -5,7 +5,7 @@
 #include <chrono>
 #include <thread>
 
-#include "proto/fd.h"
+#include "proto/base/fd.h"
 
 namespace clutch::test {
 
@@ -36,6 +36,20 @@ class Link {
   int port_ = 0;
   std::atomic<bool> stopping_ = false;
   std::thread thread_;
+};
+
+// A loopback port that neither accepts nor refuses a connection, like one of a machine that is off.
+class DeafPort {
+ public:
+  DeafPort();
+
+  int port() const { return port_; }
+
+ private:
+  int port_ = 0;
+  Fd listener_;
+  // Fills the listener's queue.
+  Fd first_caller_;
 };
 
 // A loopback port that was free a moment ago.

@@ -6,7 +6,7 @@
 #include <sys/prctl.h>
 #include <sys/wait.h>
 
-#include "proto/files.h"
+#include "proto/base/files.h"
 #include "tests/support/wait.h"
 
 namespace clutch::test {

@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "proto/fd.h"
+#include "proto/base/fd.h"
 
 namespace clutch::test {
 

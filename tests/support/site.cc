@@ -22,7 +22,8 @@ const fs::path& Prefix() {
   static const TemporaryFolder folder = [] {
     TemporaryFolder made = PublicFolder();
     fs::copy("prefix", made.path(), fs::copy_options::recursive);
-    fs::copy("tests/actor", made.path() / "bin");
+    fs::copy("tests/support/actor", made.path() / "bin");
+    fs::copy("tests/support/plug_in.so", made.path());
     fs::copy("tests/sim_gpu/libsim_gpu.so", made.path());
     return made;
   }();

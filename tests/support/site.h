@@ -5,7 +5,7 @@
 #include <memory>
 #include <nlohmann/json.hpp>
 
-#include "proto/files.h"
+#include "proto/base/files.h"
 #include "tests/support/process.h"
 #include "tests/support/wait.h"
 

@@ -20,9 +20,10 @@ bool Eventually(Condition condition, std::chrono::milliseconds limit = 30s) {
   return true;
 }
 
-// The rest of a line of /proc/PID/status.
-inline std::string ProcessField(int pid, const std::string& name) {
-  std::ifstream status("/proc/" + std::to_string(pid) + "/status");
+// The rest of a line of /proc/PID/FILE.
+inline std::string ProcessField(int pid, const std::string& name,
+                                const std::string& file = "status") {
+  std::ifstream status("/proc/" + std::to_string(pid) + "/" + file);
   for (std::string line; std::getline(status, line);) {
     if (line.starts_with(name + ":"))
       return line.substr(std::min(line.size(), line.find_first_not_of(" \t", name.size() + 1)));

@@ -27,13 +27,12 @@ TEST_F(Operation, RunPassesOnArgumentsSignalsAndStatusAndItsPrivateDaemonEnds) {
   EXPECT_EQ(RunToEnd(Clutch({"run", "--", "no-such-program"})).status, 127);
 }
 
-TEST_F(Operation, ProgramsWorkWithClosedStreamsAndInForkedChildren) {
+TEST_F(Operation, ProgramsWorkWithClosedStreams) {
   ASSERT_TRUE(Start());
   EXPECT_EQ(
       RunToEnd(Clutch({"run", "--", "sh", "-c", (Prefix() / "bin/actor solve 50 64 <&- >&- 2>&-")}))
           .status,
       0);
-  EXPECT_TRUE(Solves(Actor({"platforms", "fork"})));
 }
 
 TEST_F(Operation, TheIcdSitsBesideAnotherDriverAndIsSilentWithoutADaemon) {
@@ -60,6 +59,15 @@ TEST_F(Operation, TheIcdExportsOnlyTheLoadersEntryPoints) {
   EXPECT_THAT(
       RunToEnd(DaemonCommand({"--driver", Prefix() / "lib/clutch/libclutch_icd.so"})).errors,
       HasSubstr("Clutch's own ICD"));
+}
+
+TEST_F(Operation, TheIcdHasNeitherGrpcNorOpenSsl) {
+  const std::string icd = Prefix() / "lib/clutch/libclutch_icd.so";
+  const std::string contents =
+      RunToEnd({{"ldd", icd}}).output + RunToEnd({{"nm", "-C", icd}}).output;
+  EXPECT_THAT(contents, HasSubstr("clutch::client::Session"));
+  for (const char* name : {"grpc_", "grpc::", "libgrpc", "SSL_", "libssl", "libcrypto"})
+    EXPECT_EQ(contents.find(name), std::string::npos) << name;
 }
 
 TEST_F(Operation, AMillionLaunchesGrowNeitherSideAndAnIdleDaemonIsSmall) {

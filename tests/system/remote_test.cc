@@ -98,9 +98,8 @@ TEST_F(Remote, TheOperatorsCertificatesAreUsed) {
 
 TEST_F(Remote, SeveralDaemonsArePlatformsAndOnesThatAreDownCostALineEach) {
   ASSERT_TRUE(StartRemote());
-  Link first(port);
-  Link second(port);
-  first.silent = second.silent = true;
+  const DeafPort first;
+  const DeafPort second;
   Command list = Remotely(Actor({"platforms"}));
   absl::StrAppend(&list.environment["CLUTCH_SERVERS"], ",127.0.0.1:", first.port(),
                   ",unix:", socket, ",127.0.0.1:", second.port());
@@ -112,6 +111,22 @@ TEST_F(Remote, SeveralDaemonsArePlatformsAndOnesThatAreDownCostALineEach) {
               testing::AllOf(HasSubstr("platforms 2"), HasSubstr("(Clutch on 127.0.0.1"),
                              HasSubstr("(Clutch)")));
   EXPECT_EQ(std::ranges::count(outcome.errors, '\n'), 2) << outcome.errors;
+}
+
+TEST_F(Remote, DaemonsThatAreFarOrSlowAreWaitedForBesideOthers) {
+  ASSERT_TRUE(StartRemote());
+  const Link far(port, 250ms);
+  Link slow(port);
+  slow.silent = true;
+  Command list = Remotely(Actor({"platforms"}), "laptop", far.port());
+  Process solver(Remotely(Actor({"solve", "1", "64"}), "laptop", far.port()));
+  absl::StrAppend(&list.environment["CLUTCH_SERVERS"], ",127.0.0.1:", slow.port(),
+                  ",unix:", socket);
+  Process lister(list);
+  std::this_thread::sleep_for(3s);
+  slow.silent = false;
+  EXPECT_TRUE(lister.Await("platforms 3")) << lister.errors();
+  EXPECT_EQ(solver.Finish(), 0) << solver.errors();
 }
 
 TEST_F(Remote, CommonPatternsTakeOneRoundTrip) {

@@ -2,8 +2,8 @@
 #include <fcntl.h>
 #include <grp.h>
 
-#include "daemon/worker/status_page.h"
-#include "proto/shared_memory.h"
+#include "daemon/worker/abi/status_page.h"
+#include "proto/transport/shared_memory.h"
 #include "tests/system/fixture.h"
 
 namespace clutch::test {
@@ -18,7 +18,8 @@ class Sharing : public System {
     for (const auto& entry :
          fs::directory_iterator("/proc/" + job.at("worker_pid").dump() + "/map_files")) {
       if (fs::read_symlink(entry).string().find("clutch-status") == std::string::npos) continue;
-      return *Mapping::Shared(Fd(open(entry.path().c_str(), O_RDWR)).get(), fs::file_size(entry));
+      const Fd file(open(entry.path().c_str(), O_RDWR));
+      return *Mapping::Shared({&file, 1}, fs::file_size(entry));
     }
     return {};
   }

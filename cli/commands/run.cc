@@ -1,0 +1,137 @@
+#include <fcntl.h>
+#include <poll.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+
+#include "cli/commands/commands.h"
+#include "proto/base/fd.h"
+#include "proto/base/files.h"
+#include "proto/base/text.h"
+#include "proto/dial/servers.h"
+
+namespace clutch::cli {
+namespace {
+
+namespace fs = std::filesystem;
+using namespace std::chrono_literals;
+
+void Execute(const std::vector<std::string>& command) {
+  std::vector<char*> arguments;
+  arguments.reserve(command.size() + 1);
+  for (const std::string& argument : command)
+    arguments.push_back(const_cast<char*>(argument.c_str()));
+  arguments.push_back(nullptr);
+  execvp(arguments[0], arguments.data());
+  const int error = errno;
+  PrintLine("clutch", Message(SystemError("cannot run ", command[0])));
+  errno = error;
+}
+
+// Starts a daemon, says where on `report`, and stops it when `owner` has ended.
+absl::Status KeepPrivateDaemon(const Fd& owner, const Fd& report) {
+  // Out of the terminal's reach: the program decides what Ctrl-C means.
+  setsid();
+  const Fd null(open("/dev/null", O_RDWR));
+  dup2(null.get(), STDIN_FILENO);
+  dup2(null.get(), STDOUT_FILENO);
+  // A socket's path must be short, which TMPDIR need not be.
+  ASSIGN_OR_RETURN(const TemporaryFolder folder,
+                   TemporaryFolder::Create(access("/tmp", W_OK) == 0 ? "/tmp" : ""));
+  const std::string socket = folder.path() / "clutch.sock";
+  std::error_code error;
+  fs::path state = UserFolder("XDG_CACHE_HOME", ".cache") / "clutch";
+  fs::create_directories(state.parent_path(), error);
+  if (access(fs::exists(state, error) ? state.c_str() : state.parent_path().c_str(), W_OK) != 0)
+    state = folder.path() / "state";
+
+  const pid_t pid = fork();
+  if (pid < 0) return SystemError("fork");
+  if (pid == 0) {
+    prctl(PR_SET_PDEATHSIG, SIGTERM);
+    close_range(STDERR_FILENO + 1, ~0U, 0);
+    unsetenv("NOTIFY_SOCKET");
+    Execute(
+        {InstallPrefix() / "bin/clutchd", "--private", "--socket", socket, "--state-dir", state});
+    _exit(1);
+  }
+  const Fd daemon = OpenProcess(pid);
+  pollfd either[] = {{daemon.get(), POLLIN}, {owner.get(), POLLIN}};
+  while (poll(either, std::size(either), 2) <= 0) {
+    if (!ConnectUnix(socket, SOCK_STREAM).ok()) continue;
+    SendPacket(report.get(), socket).IgnoreError();
+    poll(either, std::size(either), -1);
+  }
+  kill(pid, SIGTERM);
+  waitpid(pid, nullptr, 0);
+  return absl::OkStatus();
+}
+
+// The keeper is a grandchild, so that the program finds no child that it did not start.
+absl::StatusOr<std::string> StartPrivateDaemon() {
+  const Fd self = OpenProcess(getpid());
+  if (!self) return SystemError("pidfd_open");
+  ASSIGN_OR_RETURN(auto report, PacketSocketPair());
+  const pid_t child = fork();
+  if (child < 0) return SystemError("fork");
+  if (child == 0) {
+    if (fork() == 0) {
+      const absl::Status kept = KeepPrivateDaemon(self, report.second);
+      if (!kept.ok()) PrintLine("clutch", Message(kept));
+    }
+    _exit(0);
+  }
+  waitpid(child, nullptr, 0);
+  report.second = Fd();
+  absl::StatusOr<Packet> socket = AwaitPacket(report.first.get(), -1ms);
+  if (!socket.ok())
+    return absl::UnavailableError("no daemon is running, and a private one did not start");
+  return std::move(socket->bytes);
+}
+
+}  // namespace
+
+absl::Status EnsureDaemon() {
+  if (!Server::Configured().empty()) return absl::OkStatus();
+  std::string socket = kSystemSocket;
+  if (absl::Status system = ConnectUnix(socket, SOCK_STREAM).status();
+      absl::IsPermissionDenied(system)) {
+    return system;
+  } else if (!system.ok()) {
+    ASSIGN_OR_RETURN(socket, StartPrivateDaemon());
+  }
+  setenv("CLUTCH_SERVERS", ("unix:" + socket).c_str(), 1);
+  return absl::OkStatus();
+}
+
+absl::Status SelectIcd() {
+  const fs::path icd = InstallPrefix() / "lib/clutch/libclutch_icd.so";
+  if (access(icd.c_str(), R_OK) != 0) return SystemError("the ICD ", icd.string());
+  // ocl-icd takes a library in the first. Khronos' loader finds no folder there, and reads the
+  // second.
+  setenv("OCL_ICD_VENDORS", icd.c_str(), 1);
+  setenv("OCL_ICD_FILENAMES", icd.c_str(), 1);
+  return absl::OkStatus();
+}
+
+int Run(const std::vector<std::string>& command) {
+  absl::Status ready = SelectIcd();
+  if (ready.ok()) ready = EnsureDaemon();
+  if (!ready.ok()) {
+    PrintLine("clutch", Message(ready));
+    return 125;
+  }
+  // The program may change its working folder.
+  std::string credentials;
+  std::error_code ignored;
+  for (const std::string& file : CredentialFiles())
+    credentials += (credentials.empty() ? "" : ",") + fs::absolute(file, ignored).string();
+  if (!credentials.empty() && fs::current_path(ignored).string().find(',') == std::string::npos) {
+    setenv("CLUTCH_CREDENTIALS", credentials.c_str(), 1);
+  }
+  // The program takes this process's place, so signals and the exit status are simply its own.
+  Execute(command);
+  return errno == ENOENT ? 127 : 126;
+}
+
+}  // namespace clutch::cli

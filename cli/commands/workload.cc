@@ -1,0 +1,42 @@
+#include "cli/commands/workload.h"
+
+#include "absl/strings/str_cat.h"
+
+namespace clutch::cli {
+
+Workload::Workload(const cl::Device& device) : context(device), queue(context, device) {
+  const cl::Program program(
+      context, "kernel void increment(global uint* words) { words[get_global_id(0)] += 1; }", true);
+  kernel = cl::Kernel(program, "increment");
+}
+
+void Workload::Increment(const cl::Buffer& buffer, size_t words) {
+  kernel.setArg(0, buffer);
+  queue.enqueueNDRangeKernel(kernel, cl::NullRange, words);
+}
+
+std::vector<cl::Device> AllDevices() {
+  std::vector<cl::Device> all;
+  Attempt([&] {
+    std::vector<cl::Platform> platforms;
+    cl::Platform::get(&platforms);
+    for (const cl::Platform& platform : platforms) {
+      std::vector<cl::Device> devices;
+      platform.getDevices(CL_DEVICE_TYPE_ALL, &devices);
+      all.insert(all.end(), devices.begin(), devices.end());
+    }
+    return absl::OkStatus();
+  }).IgnoreError();  // Having no platform is the only failure, and the ICD has said why.
+  return all;
+}
+
+absl::Status Attempt(const std::function<absl::Status()>& work) {
+  try {
+    return work();
+  } catch (const cl::Error& error) {
+    return absl::UnknownError(
+        absl::StrCat(error.what(), " failed with OpenCL error ", error.err()));
+  }
+}
+
+}  // namespace clutch::cli

@@ -1,0 +1,27 @@
+// clutch-link: holds gRPC and TLS for one program's use of one daemon. Only the ICD starts it, with
+// a packet socket as its standard input; proto/jobs.proto has what they say to each other.
+#include <csignal>
+
+#include "client/link/link.h"
+#include "proto/base/files.h"
+#include "proto/base/text.h"
+
+int main() try {
+  using namespace clutch;
+  if (!OpenStandardStreams()) return 1;
+  Fd program(dup(STDIN_FILENO));
+  if (CredentialsOf(program.get()).uid == static_cast<uid_t>(-1)) {
+    PrintLine("clutch-link", "only Clutch's ICD can start this program");
+    return 2;
+  }
+  dup2(STDOUT_FILENO, STDIN_FILENO);
+  // It ends with its program, which may use the GPU while its whole service is being stopped.
+  for (const int signal : {SIGHUP, SIGINT, SIGTERM, SIGPIPE}) std::signal(signal, SIG_IGN);
+  PrepareGrpc();
+  link::Serve(std::move(program));
+  // Stopping gRPC's threads would only take time.
+  _exit(0);
+} catch (const std::exception& error) {
+  clutch::PrintLine("clutch-link", error.what());
+  return 1;
+}

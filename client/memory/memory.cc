@@ -1,0 +1,186 @@
+#include "client/memory/memory.h"
+
+#include "client/process/parallel_copy.h"
+
+namespace clutch::client {
+
+Memory::Memory(Context& context, cl_mem_object_type type, cl_mem_flags flags, size_t size)
+    : ContextMember(context), type(type), flags(flags), size(size) {
+  session.RequireAlive();
+}
+
+Memory::~Memory() {
+  // The worker lets go before the bytes can serve another buffer.
+  ReleaseInWorker();
+  backing.reset();
+  PostDestructorCallbacks(destructor_callbacks);
+}
+
+char* Memory::in_place() const {
+  char* bytes = image ? nullptr : root().backing->in_place();
+  return bytes != nullptr ? bytes + offset_in_root() : nullptr;
+}
+
+char* Memory::MapBase() {
+  if (host != nullptr) return host;
+  return parent && !image ? parent->MapBase() + offset : backing->MapBase();
+}
+
+std::span<char> Memory::HostBytes() const {
+  if (host == nullptr) return {};
+  if (!image) return {host, size};
+  const Sizes& extent = image->extent;
+  return {host, image->pitches.SpanOf({extent[0] * pixel_bytes(), extent[1], extent[2]})};
+}
+
+bool Memory::PlaceOn(std::unique_ptr<BlockBacking> shared,
+                     absl::FunctionRef<bool(const Block&)> create) {
+  BlockBacking& own = *shared;
+  backing = std::move(shared);
+  if (!create(own.block())) return false;
+  own.UseInPlace();
+  return true;
+}
+
+wire::CreateBuffer& Memory::DescribeBuffer(wire::Call& call) {
+  wire::CreateBuffer& create = Introduce(call.mutable_create_buffer());
+  create.set_flags(flags);
+  create.set_size(size);
+  return create;
+}
+
+std::shared_ptr<Memory> Memory::CreateBuffer(Context& context, cl_mem_flags flags, size_t size,
+                                             void* host) {
+  char* const used = flags & CL_MEM_USE_HOST_PTR ? static_cast<char*>(host) : nullptr;
+  if (Memory* svm = Heap::Of(context).FindSvm(used, size))
+    return CreateOverSvm(*svm, flags, used, size);
+  Session& session = context.session;
+  auto buffer = std::make_shared<Memory>(context, CL_MEM_OBJECT_BUFFER, flags, size);
+  buffer->host = used;
+
+  const bool in_place = used != nullptr ? context.uses_host_pointers : context.works_in_place;
+  std::unique_ptr<BlockBacking> shared;
+  if (session.has_shared_memory()) {
+    shared = used != nullptr ? HostBacking::Create(context, {used, size}, size, in_place)
+                             : BlockBacking::Create(context, flags, size, in_place);
+  }
+  if (in_place && host != used) {
+    const Unlocked unlocked;
+    ParallelCopy(shared->block().data(), static_cast<char*>(host), size);
+  }
+  const auto create_in_place = [&](const Block& block) MAY_UNLOCK {
+    wire::Call call;
+    block.Describe(*buffer->DescribeBuffer(call).mutable_region());
+    // A GPU's driver may refuse to pin these pages.
+    if (!context.cpu_only || session.memory_limited())
+      return session.TryCall(call).error() == CL_SUCCESS;
+    session.Send(call);
+    return true;
+  };
+  if (in_place) {
+    if (buffer->PlaceOn(std::move(shared), create_in_place)) return buffer;
+  } else if (shared) {
+    buffer->backing = std::move(shared);
+  } else {
+    buffer->backing = std::make_unique<DriverBacking>(size, used);
+  }
+
+  wire::Call call;
+  buffer->DescribeBuffer(call);
+  // OpenCL lets an allocation fail at first use. Programs that probe for memory ask for much.
+  if (session.memory_limited() || size > Heap::kMaxPooledBytes) {
+    context.Call(call);
+  } else {
+    session.Send(call);
+  }
+  return buffer;
+}
+
+std::shared_ptr<Memory> Memory::CreateOverSvm(Memory& svm, cl_mem_flags flags, char* address,
+                                              size_t size) {
+  auto buffer = std::make_shared<Memory>(*svm.context, CL_MEM_OBJECT_BUFFER, flags, size);
+  buffer->host = address;
+  buffer->parent = svm.Share();
+  buffer->offset = address - svm.host;
+  wire::Call call;
+  wire::Place& place = *buffer->DescribeBuffer(call).mutable_svm();
+  place.set_id(svm.root().id);
+  place.set_offset(buffer->offset_in_root());
+  svm.context->Call(call);
+  return buffer;
+}
+
+std::shared_ptr<Memory> Memory::CreateSubBuffer(Memory& parent, cl_mem_flags flags,
+                                                cl_buffer_region range) {
+  auto buffer = std::make_shared<Memory>(*parent.context, CL_MEM_OBJECT_BUFFER, flags, range.size);
+  buffer->parent = parent.Share();
+  buffer->offset = range.origin;
+  if (parent.host != nullptr) buffer->host = parent.host + range.origin;
+  wire::Call call;
+  wire::CreateBuffer& create = buffer->DescribeBuffer(call);
+  create.mutable_parent()->set_id(parent.id);
+  create.mutable_parent()->set_offset(range.origin);
+  parent.session.Send(call);
+  return buffer;
+}
+
+std::shared_ptr<Memory> Memory::CreateImage(Context& context, cl_mem_flags flags,
+                                            const ImageShape& shape, void* host) {
+  const cl_image_desc& description = shape.description;
+  const size_t bytes = shape.pitches.slice * shape.extent[2];
+  auto image = std::make_shared<Memory>(context, description.image_type, flags, bytes);
+  image->image = shape;
+  if (flags & CL_MEM_USE_HOST_PTR) image->host = static_cast<char*>(host);
+  if (description.buffer != nullptr) {
+    image->parent = From(description.buffer).Share();
+    image->host = image->parent->host;
+  }
+  wire::Call call;
+  wire::CreateImage& create = *call.mutable_create_image();
+  create.set_flags(flags);
+  create.set_channel_order(shape.format.image_channel_order);
+  create.set_channel_type(shape.format.image_channel_data_type);
+  create.set_type(description.image_type);
+  create.set_width(description.image_width);
+  create.set_height(description.image_height);
+  create.set_depth(description.image_depth);
+  create.set_array_size(description.image_array_size);
+  if (image->parent) {
+    create.set_parent(image->parent->id);
+    if (image->type == CL_MEM_OBJECT_IMAGE2D) create.set_row_pitch(description.image_row_pitch);
+  }
+  const auto create_in_place = [&](const Block& block) MAY_UNLOCK {
+    wire::Call placed = call;
+    wire::CreateImage& in_place = image->Introduce(placed.mutable_create_image());
+    block.Describe(*in_place.mutable_region());
+    in_place.set_row_pitch(description.image_row_pitch);
+    in_place.set_slice_pitch(description.image_slice_pitch);
+    return context.session.TryCall(placed).error() == CL_SUCCESS;
+  };
+  // A GPU has its own layout for images.
+  if (!image->parent && image->host != nullptr && context.works_in_place && context.cpu_only) {
+    if (image->PlaceOn(HostBacking::Create(context, image->HostBytes(), bytes, true),
+                       create_in_place))
+      return image;
+  } else {
+    image->backing = std::make_unique<DriverBacking>(bytes, image->host);
+  }
+  image->Introduce(&create);
+  context.Call(call);
+  return image;
+}
+
+void DescribeTriple(const Sizes& sizes, wire::Triple& triple) {
+  triple.set_x(sizes[0]);
+  triple.set_y(sizes[1]);
+  triple.set_z(sizes[2]);
+}
+
+void DescribeCorner(const Memory& memory, const Corner& corner, wire::Corner& described) {
+  described.set_memory(memory.id);
+  DescribeTriple(corner.origin, *described.mutable_origin());
+  described.set_row_pitch(corner.pitches.row);
+  described.set_slice_pitch(corner.pitches.slice);
+}
+
+}  // namespace clutch::client

@@ -1,0 +1,13 @@
+// Narrows what a driver reports to what works through Clutch. All else is passed on unchanged, so
+// that programs choose the code paths that they choose directly.
+#pragma once
+
+#include "client/platform/object.h"
+
+namespace clutch::client {
+
+// `remote_address` is empty for a daemon on this machine.
+InfoMap ServedPlatformInfo(InfoMap info, const std::string& remote_address);
+InfoMap ServedDeviceInfo(InfoMap info, bool works_in_place);
+
+}  // namespace clutch::client

@@ -1,0 +1,78 @@
+#include "client/platform/context.h"
+
+#include <algorithm>
+
+namespace clutch::client {
+
+std::shared_ptr<Context> Context::Create(Session& session,
+                                         std::vector<std::shared_ptr<Device>> members,
+                                         std::vector<cl_context_properties> properties,
+                                         Listener listener) {
+  auto context = std::make_shared<Context>(session, std::move(members), std::move(properties),
+                                           std::move(listener));
+  wire::Call call;
+  wire::CreateContext& create = *call.mutable_create_context();
+  create.set_id(context->id);
+  for (const auto& device : context->devices) create.add_devices(device->id);
+  context->Call(call);
+  return context;
+}
+
+Context::Context(Session& session, std::vector<std::shared_ptr<Device>> members,
+                 std::vector<cl_context_properties> properties, Listener listener)
+    : Observer(session),
+      session(session),
+      id(session.NewId()),
+      devices(std::move(members)),
+      properties(std::move(properties)),
+      works_in_place(
+          std::ranges::all_of(devices, [](const auto& device) { return device->works_in_place; })),
+      uses_host_pointers(std::ranges::all_of(
+          devices, [](const auto& device) { return device->uses_host_pointers; })),
+      cpu_only(std::ranges::all_of(devices,
+                                   [](const std::shared_ptr<Device>& device) {
+                                     return device->info.Get<cl_device_type>(CL_DEVICE_TYPE) &
+                                            CL_DEVICE_TYPE_CPU;
+                                   })),
+      max_allocation_bytes(Largest<cl_ulong>(CL_DEVICE_MAX_MEM_ALLOC_SIZE)),
+      listener_(std::move(listener)) {}
+
+Context::~Context() {
+  DetachAll();
+  session.SendRelease(id);
+  PostDestructorCallbacks(destructor_callbacks);
+}
+
+wire::Answer Context::Call(const wire::Call& call) {
+  wire::Answer answer = session.TryCall(call);
+  if (answer.error() == CL_SUCCESS) return answer;
+  if (!answer.cause().empty()) Announce(answer.cause());
+  DeliverAnnouncements();
+  Refuse(answer.error());
+}
+
+void Context::Announce(std::string cause) {
+  if (!listener_) return;
+  announcements_.push_back(std::move(cause));
+  PostCallback([weak = weak_from_this()] {
+    const Locked locked;
+    if (const std::shared_ptr<Context> context = weak.lock()) context->DeliverAnnouncements();
+  });
+}
+
+void Context::DeliverAnnouncements() {
+  if (announcements_.empty()) return;
+  const std::shared_ptr<Context> alive = Share();
+  const std::vector<std::string> causes = std::exchange(announcements_, {});
+  const Unlocked unlocked;
+  for (const std::string& cause : causes) listener_(cause);
+}
+
+Device& Context::OwnDevice(cl_device_id handle) const {
+  Device& device = Device::From(handle);
+  Require(std::ranges::count(devices, &device, &std::shared_ptr<Device>::get) != 0,
+          CL_INVALID_DEVICE);
+  return device;
+}
+
+}  // namespace clutch::client

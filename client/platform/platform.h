@@ -1,0 +1,59 @@
+// Platforms and devices. Each pair of daemon and driver is one platform.
+#pragma once
+
+#include <array>
+#include <span>
+#include <vector>
+
+#include "client/platform/object.h"
+#include "client/session/connection.h"
+
+namespace clutch::client {
+
+class Device;
+
+class Platform : public Object<Platform, _cl_platform_id, CL_INVALID_PLATFORM> {
+ public:
+  // Adds the platforms of daemons that have not answered before.
+  static void Discover() MAY_UNLOCK;
+  static const std::vector<std::shared_ptr<Platform>>& All();
+  // Null stands for the first.
+  static Platform& FromOrDefault(cl_platform_id handle) MAY_UNLOCK;
+
+  Platform(Connection& connection, InfoMap info) : connection(connection), info(std::move(info)) {}
+
+  std::vector<Device*> DevicesOfType(cl_device_type type) const;
+
+  Connection& connection;
+  const InfoMap info;
+  std::vector<std::shared_ptr<Device>> devices;
+};
+
+class Device : public Object<Device, _cl_device_id, CL_INVALID_DEVICE> {
+ public:
+  Device(Platform& platform, uint64_t id, InfoMap served, bool works_in_place,
+         bool uses_host_pointers, std::shared_ptr<Device> parent = nullptr,
+         Session* session = nullptr);
+  ~Device();
+
+  Platform& platform;
+  const uint64_t id;
+  const InfoMap info;
+  // It works in place on pages that this process has too.
+  const bool works_in_place;
+  // It does so at least for USE_HOST_PTR buffers, even if it has memory of its own.
+  const bool uses_host_pointers;
+  const std::shared_ptr<Device> parent;
+  // Set for a sub-device, which exists in that job alone.
+  Session* const session;
+
+  // What every launch is checked against.
+  const size_t max_work_group_size;
+  const std::array<size_t, 3> max_work_item_sizes;
+  const cl_ulong local_memory_bytes;
+  const cl_uint address_bits;
+  // 120 for OpenCL 1.2.
+  const int version;
+};
+
+}  // namespace clutch::client

@@ -1,0 +1,171 @@
+#include "client/program/program.h"
+
+#include "absl/strings/match.h"
+#include "client/program/includes/gather.h"
+#include "proto/base/text.h"
+#include "proto/protocol.h"
+
+namespace clutch::client {
+namespace {
+
+// Leaves room in a message for the headers.
+constexpr size_t kMaxContentBytes = kMaxMessageBytes / 2;
+
+}  // namespace
+
+Signature::Signature(const wire::KernelSignature& described)
+    : name(described.name()), info(described.info().values()) {
+  for (const wire::Parameter& parameter : described.parameters()) {
+    parameters.push_back({parameter.kind(),
+                          {parameter.sizes().begin(), parameter.sizes().end()},
+                          InfoMap(parameter.info().values())});
+  }
+  for (const auto& [device, work_group] : described.work_groups()) {
+    const InfoMap values(work_group.values());
+    devices[device] = {values, values.Get<size_t>(CL_KERNEL_WORK_GROUP_SIZE),
+                       values.Get<std::array<size_t, 3>>(CL_KERNEL_COMPILE_WORK_GROUP_SIZE),
+                       values.Get<cl_ulong>(CL_KERNEL_LOCAL_MEM_SIZE)};
+  }
+}
+
+std::shared_ptr<Program> Program::Create(Context& context, Kind kind, Devices devices,
+                                         std::vector<std::string> contents,
+                                         std::span<cl_int> verdicts) {
+  context.session.RequireAlive();
+  size_t bytes = 0;
+  for (const std::string& content : contents) bytes += content.size();
+  if (bytes > kMaxContentBytes) {
+    const Unlocked unlocked;
+    PrintLine("clutch", "a program can have 512 MiB at most");
+    Refuse(CL_OUT_OF_RESOURCES);
+  }
+  auto program = std::make_shared<Program>(context, kind, std::move(devices));
+  if (kind == wire::CreateProgram::SOURCE || kind == wire::CreateProgram::IL)
+    program->content = contents.front();
+  wire::Call call;
+  wire::CreateProgram& create = program->Introduce(call.mutable_create_program());
+  create.set_kind(kind);
+  for (const auto& device : program->devices) create.add_devices(device->id);
+  for (std::string& content : contents) create.add_contents(std::move(content));
+  if (kind == wire::CreateProgram::SOURCE) {
+    context.session.Send(call);
+    return program;
+  }
+  const wire::Answer verdict = context.session.TryCall(call);
+  const auto& statuses = verdict.program().binary_statuses();
+  std::copy_n(statuses.begin(), std::min<size_t>(verdicts.size(), statuses.size()),
+              verdicts.begin());
+  Require(verdict.error() == CL_SUCCESS, verdict.error());
+  program->Adopt(verdict.program());
+  return program;
+}
+
+void Program::Adopt(const wire::ProgramState& state) {
+  builds_.clear();
+  for (const auto& [device, described] : state.builds()) {
+    InfoMap& build = builds_[device] = InfoMap(described.values());
+    build.ReplaceText(CL_PROGRAM_BUILD_LOG, RestorePaths(build.Text(CL_PROGRAM_BUILD_LOG)));
+  }
+  executable = state.has_info();
+  info = InfoMap(state.info().values());
+  signatures.clear();
+  for (const auto& kernel : state.kernels())
+    signatures.push_back(std::make_shared<Signature>(kernel));
+  binaries_.reset();
+}
+
+cl_int Program::Run(wire::Call& call, const Devices& targets, const char* options) {
+  const std::string text = options != nullptr ? options : "";
+  wire::Build& build = *call.mutable_build();
+  build.set_program(id);
+  build.set_context(context->id);
+  for (const auto& device : targets) build.add_devices(device->id);
+  for (const auto& device : targets.empty() ? devices : targets) options_[device->id] = text;
+  if (build.step() != wire::Build::LINK) {
+    shows_argument_info = options == nullptr || absl::StrContains(text, "-cl-kernel-arg-info");
+    needs_uniform_groups =
+        kind == wire::CreateProgram::SOURCE &&
+        (!(absl::StrContains(text, "-cl-std=CL2") || absl::StrContains(text, "-cl-std=CL3")) ||
+         absl::StrContains(text, "-cl-uniform-work-group-size"));
+  }
+  building = true;
+  const wire::Answer answer = session.TryCall(call);
+  building = false;
+  if (answer.has_program()) Adopt(answer.program());
+  return answer.error();
+}
+
+cl_int Program::Build(wire::Build::Step step, const Devices& targets, const char* options,
+                      const std::vector<Header>& headers) {
+  const std::shared_ptr<Program> alive = Share();
+  wire::Call call;
+  wire::Build& build = *call.mutable_build();
+  build.set_step(step);
+  build.set_options(options != nullptr ? options : "");
+  if (kind != wire::CreateProgram::SOURCE) return Run(call, targets, options);
+
+  for (const Header& header : headers) {
+    wire::File& file = *build.add_headers();
+    file.set_path(header.name);
+    file.set_content(header.source);
+  }
+  std::string source = content;
+  absl::Status gathered;
+  {
+    const Unlocked unlocked;
+    gathered = GatherIncludes(source, build);
+    if (!gathered.ok()) PrintLine("clutch", Message(gathered));
+  }
+  Require(gathered.ok(), CL_OUT_OF_RESOURCES);
+  if (std::exchange(source_replaced_, source != content) || source_replaced_)
+    build.set_source(std::move(source));
+  return Run(call, targets, options);
+}
+
+cl_int Program::Link(const char* options, const std::vector<std::shared_ptr<Program>>& inputs) {
+  wire::Call call;
+  wire::Build& build = *call.mutable_build();
+  build.set_step(wire::Build::LINK);
+  build.set_options(options != nullptr ? options : "");
+  needs_uniform_groups = false;
+  for (const auto& input : inputs) {
+    build.add_inputs(input->id);
+    needs_uniform_groups |= input->needs_uniform_groups;
+  }
+  id = session.NewId();
+  return Run(call, devices, options);
+}
+
+const std::vector<std::string>& Program::Binaries() {
+  if (binaries_) return *binaries_;
+  wire::Call call;
+  call.set_get_binaries(id);
+  const wire::Answer answer = session.Call(call);
+  binaries_.emplace(devices.size());
+  for (const wire::Binaries::Binary& binary : answer.binaries().binaries()) {
+    for (size_t at = 0; at < devices.size(); ++at) {
+      // A driver may build for the parent of sub-devices, which is not in the context.
+      const bool for_parent = binary.device() == 0 && devices[at]->parent;
+      if (for_parent || devices[at]->id == binary.device()) (*binaries_)[at] = binary.content();
+    }
+  }
+  return *binaries_;
+}
+
+InfoMap Program::BuildInfo(const Device& device) const {
+  InfoMap build;
+  if (builds_.contains(device.id)) {
+    build = builds_.at(device.id);
+  } else {
+    build.Set<cl_build_status>(CL_PROGRAM_BUILD_STATUS, CL_BUILD_NONE);
+    build.Set<cl_program_binary_type>(CL_PROGRAM_BINARY_TYPE, CL_PROGRAM_BINARY_TYPE_NONE);
+    build.Set<size_t>(CL_PROGRAM_BUILD_GLOBAL_VARIABLE_TOTAL_SIZE, 0);
+  }
+  if (building) build.Set<cl_build_status>(CL_PROGRAM_BUILD_STATUS, CL_BUILD_IN_PROGRESS);
+  build.try_emplace(CL_PROGRAM_BUILD_LOG, 1, '\0');
+  build[CL_PROGRAM_BUILD_OPTIONS] =
+      (options_.contains(device.id) ? options_.at(device.id) : "") + '\0';
+  return build;
+}
+
+}  // namespace clutch::client

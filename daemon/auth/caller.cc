@@ -1,0 +1,71 @@
+#include "daemon/auth/caller.h"
+
+#include <grpcpp/server_context.h>
+
+#include <map>
+
+#include "absl/cleanup/cleanup.h"
+#include "daemon/config/log.h"
+#include "daemon/config/users.h"
+#include "proto/base/fd.h"
+#include "proto/base/mutex.h"
+#include "proto/base/status_macros.h"
+
+namespace clutch::daemon {
+namespace {
+
+// Each call holds a thread.
+constexpr int kMaxCallsPerTenant = 640;
+
+absl::Status ServeWithinLimit(const Caller& caller, const Handler& handler) {
+  static Mutex mutex;
+  static std::map<std::string, int> calls;
+  const auto count = [&](int change) {
+    const MutexLock lock(mutex);
+    const int now = calls[caller.tenant] += change;
+    if (now == 0) calls.erase(caller.tenant);
+    return now;
+  };
+  const absl::Cleanup leave = [&] { count(-1); };
+  if (count(1) <= kMaxCallsPerTenant) return handler(caller);
+  return Refused(caller.Describe(),
+                 absl::ResourceExhaustedError(
+                     absl::StrCat("a tenant can make ", kMaxCallsPerTenant, " calls at once")));
+}
+
+bool IsInGroup(int connection, gid_t primary, const std::string& name) {
+  const std::optional<gid_t> group = FindGroup(name);
+  if (!group) return false;
+  socklen_t size = 0;
+  getsockopt(connection, SOL_SOCKET, SO_PEERGROUPS, nullptr, &size);
+  std::vector<gid_t> groups(size / sizeof(gid_t));
+  if (getsockopt(connection, SOL_SOCKET, SO_PEERGROUPS, groups.data(), &size) != 0) groups.clear();
+  return primary == *group || std::ranges::count(groups, *group) != 0;
+}
+
+}  // namespace
+
+Caller LocalCaller(int connection, const Config& config) {
+  const ucred peer = CredentialsOf(connection);
+  const bool administrator =
+      peer.uid == 0 || peer.uid == geteuid() || IsInGroup(connection, peer.gid, config.admin_group);
+  return {UserName(peer.uid), administrator, peer.uid, peer.pid};
+}
+
+absl::StatusOr<Caller> IfServed(Caller local) {
+  if (geteuid() == 0 || local.uid == geteuid() || local.uid == 0U) return local;
+  return Refused(local.Describe(),
+                 absl::PermissionDeniedError("this daemon serves only the user who started it"));
+}
+
+absl::Status Serve(const absl::StatusOr<Caller>& caller, const Handler& handler) {
+  return caller.ok() ? ServeWithinLimit(*caller, handler) : caller.status();
+}
+
+grpc::Status Serve(const Identify& identify, const grpc::ServerContext& context,
+                   const Handler& handler) {
+  const absl::Status status = Serve(identify(context), handler);
+  return {static_cast<grpc::StatusCode>(status.code()), Message(status)};
+}
+
+}  // namespace clutch::daemon

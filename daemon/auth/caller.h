@@ -1,0 +1,49 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "daemon/config/config.h"
+
+namespace grpc {
+class ServerContext;
+class Status;
+}  // namespace grpc
+
+namespace clutch::daemon {
+
+struct Caller {
+  std::string tenant;
+  bool administrator = false;
+  // A local caller has these; a remote one, an address.
+  std::optional<uid_t> uid;
+  pid_t pid = 0;
+  std::string address;
+
+  bool MaySee(const std::string& owner) const { return administrator || tenant == owner; }
+  std::string Describe() const {
+    return tenant + (uid ? " (pid " + std::to_string(pid) : " (from " + address) + ")";
+  }
+};
+
+// By what the kernel says of the other end of a unix socket.
+Caller LocalCaller(int connection, const Config& config);
+// A daemon that is not root's serves only its own user.
+absl::StatusOr<Caller> IfServed(Caller local);
+
+// Tells who is calling, or why they may not.
+using Identify = std::function<absl::StatusOr<Caller>(const grpc::ServerContext&)>;
+
+using Handler = std::function<absl::Status(const Caller&)>;
+
+// Each runs the handler, if the caller is known and within its limit of calls.
+absl::Status Serve(const absl::StatusOr<Caller>& caller, const Handler& handler);
+grpc::Status Serve(const Identify& identify, const grpc::ServerContext& context,
+                   const Handler& handler);
+
+}  // namespace clutch::daemon

@@ -1,0 +1,39 @@
+#include "daemon/config/users.h"
+
+#include <grp.h>
+#include <pwd.h>
+
+#include "proto/base/mutex.h"
+
+namespace clutch::daemon {
+namespace {
+
+// The C library's look-ups share their results' storage.
+Mutex lookup_mutex;
+
+}  // namespace
+
+std::string UserName(uid_t uid) {
+  const MutexLock lock(lookup_mutex);
+  const passwd* user = getpwuid(uid);
+  return user != nullptr ? user->pw_name : std::to_string(uid);
+}
+
+std::optional<gid_t> FindGroup(const std::string& name) {
+  const MutexLock lock(lookup_mutex);
+  const group* found = getgrnam(name.c_str());
+  return found != nullptr ? std::optional(found->gr_gid) : std::nullopt;
+}
+
+absl::StatusOr<User> WorkerUser(const std::string& name) {
+  constexpr User kNobody = {65534, 65534};
+  const MutexLock lock(lookup_mutex);
+  const passwd* user = getpwnam(name.empty() ? "clutch-worker" : name.c_str());
+  if (user == nullptr && name.empty()) return kNobody;
+  if (user == nullptr || user->pw_uid == 0) {
+    return absl::InvalidArgumentError("worker.user: \"" + name + "\" is not an unprivileged user");
+  }
+  return User{user->pw_uid, user->pw_gid};
+}
+
+}  // namespace clutch::daemon

@@ -1,0 +1,133 @@
+#include "daemon/devices/hardware.h"
+
+#include "daemon/config/log.h"
+#include "gpu-backend/amd/card.h"
+#include "proto/base/units.h"
+
+namespace clutch::daemon {
+namespace {
+
+namespace amd = gpu::amd;
+
+std::string FaultText(const gpu::PciAddress& address, gpu::Health health) {
+  return absl::StrCat("the GPU at ", address.ToString(),
+                      health == gpu::Health::kGone       ? " disappeared"
+                      : health == gpu::Health::kLostVram ? " was reset and lost its VRAM"
+                                                         : " was reset");
+}
+
+void AddSensors(const gpu::Sensors& sensors, wire::DeviceSummary& device) {
+  if (sensors.load_percent) device.set_load_percent(*sensors.load_percent);
+  if (sensors.vram_used_bytes) device.set_memory_used_bytes(*sensors.vram_used_bytes);
+  if (sensors.gtt_used_bytes) device.set_gtt_used_bytes(*sensors.gtt_used_bytes);
+  if (sensors.temperature_millicelsius)
+    device.set_temperature_celsius(*sensors.temperature_millicelsius / 1000.0);
+  if (sensors.power_watts) device.set_power_watts(*sensors.power_watts);
+  if (sensors.core_clock_mhz) device.set_core_clock_mhz(*sensors.core_clock_mhz);
+  if (sensors.memory_clock_mhz) device.set_memory_clock_mhz(*sensors.memory_clock_mhz);
+}
+
+}  // namespace
+
+absl::Status Hardware::Start(FaultHandler on_fault) {
+  on_fault_ = std::move(on_fault);
+  return Survey(true);
+}
+
+std::shared_ptr<const Inventory> Hardware::inventory() const {
+  const MutexLock lock(mutex_);
+  return inventory_;
+}
+
+void Hardware::CheckHealth() {
+  std::vector<std::pair<gpu::PciAddress, std::string>> faults;
+  {
+    const MutexLock lock(mutex_);
+    for (auto& [address, card] : cards_) {
+      const gpu::Health health = card ? card->CheckHealth() : gpu::Health::kWell;
+      if (health == gpu::Health::kWell) continue;
+      faults.emplace_back(address, FaultText(address, health));
+      const gpu::Node node = card->info().node;
+      // libdrm would hand out the old device again while it is open.
+      card.reset();
+      if (auto reopened = amd::Card::Open(node); reopened.ok()) card = *std::move(reopened);
+      inventory_ = std::make_shared<Inventory>(*inventory_);
+    }
+  }
+  for (const auto& [address, cause] : faults) {
+    Log(cause);
+    on_fault_(address, cause);
+  }
+}
+
+void Hardware::Rescan() {
+  if (const absl::Status status = Survey(false); !status.ok())
+    Log("cannot probe the drivers: " + Message(status));
+}
+
+absl::Status Hardware::Survey(bool even_if_unchanged) {
+  const MutexLock surveying(survey_mutex_);
+  Cards before;
+  {
+    const MutexLock lock(mutex_);
+    before = cards_;
+  }
+  Cards now;
+  std::vector<gpu::CardInfo> infos;
+  std::vector<std::string> problems;
+  for (const gpu::Node& node : amd::FindNodes()) {
+    std::shared_ptr<gpu::Monitor> card = before.contains(node.pci) ? before.at(node.pci) : nullptr;
+    if (!card) {
+      auto opened = amd::Card::Open(node);
+      if (!opened.ok()) {
+        problems.push_back(absl::StrCat("the AMD GPU at ", node.pci.ToString(),
+                                        " is not served: ", opened.status().message()));
+        continue;
+      }
+      card = *std::move(opened);
+    }
+    infos.push_back(card->info());
+    now[node.pci] = std::move(card);
+  }
+  if (!even_if_unchanged && now == before && problems == card_problems_) return absl::OkStatus();
+
+  for (const auto& [address, card] : before) {
+    if (!card || now.contains(address)) continue;
+    Log(FaultText(address, gpu::Health::kGone));
+    on_fault_(address, FaultText(address, gpu::Health::kGone));
+  }
+  ASSIGN_OR_RETURN(Inventory inventory, TakeInventory(launcher_, libraries_, infos));
+  card_problems_ = problems;
+  inventory.problems.insert(inventory.problems.end(), problems.begin(), problems.end());
+  if (inventory.devices.empty()) {
+    inventory.problems.emplace_back(
+        "there is no OpenCL device: install a driver, such as mesa-opencl-icd, or pocl-opencl-icd "
+        "for the CPU");
+  }
+  for (const ServedDevice& device : inventory.devices) {
+    Log(absl::StrCat("device ", device.summary.id(), ": ", device.summary.name(), ", ",
+                     FormatSize(device.summary.memory_bytes()), ", ", device.summary.driver()));
+  }
+  for (const std::string& problem : inventory.problems) Log(problem);
+  const MutexLock lock(mutex_);
+  cards_ = std::move(now);
+  inventory_ = std::make_shared<Inventory>(std::move(inventory));
+  return absl::OkStatus();
+}
+
+wire::DeviceList Hardware::Describe() {
+  CheckHealth();
+  const MutexLock lock(mutex_);
+  wire::DeviceList list;
+  list.set_sandboxed(launcher_.sandboxes());
+  for (const std::string& problem : inventory_->problems) list.add_problems(problem);
+  for (const ServedDevice& served : inventory_->devices) {
+    wire::DeviceSummary& device = *list.add_devices() = served.summary;
+    const gpu::Monitor* card = served.card ? cards_.at(*served.card).get() : nullptr;
+    device.set_state(served.card && card == nullptr ? "missing" : "ready");
+    if (card != nullptr) AddSensors(card->ReadSensors(), device);
+  }
+  return list;
+}
+
+}  // namespace clutch::daemon

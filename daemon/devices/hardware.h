@@ -1,0 +1,44 @@
+// Keeps the inventory current as cards are reset, vanish and return.
+#pragma once
+
+#include "daemon/devices/inventory.h"
+
+namespace clutch::daemon {
+
+class Hardware {
+ public:
+  // Told of each card whose work is lost.
+  using FaultHandler = std::function<void(const gpu::PciAddress&, const std::string& cause)>;
+
+  Hardware(Launcher& launcher, std::vector<std::string> libraries)
+      : launcher_(launcher), libraries_(std::move(libraries)) {}
+
+  absl::Status Start(FaultHandler on_fault);
+
+  // A new object after every fault, so that no worker from before it is used again.
+  std::shared_ptr<const Inventory> inventory() const;
+  // Asks each card how it is. That wakes one which is asleep.
+  void CheckHealth();
+  // Looks for cards that have come or gone.
+  void Rescan();
+  // With the cards' sensors.
+  wire::DeviceList Describe();
+
+ private:
+  using Cards = std::map<gpu::PciAddress, std::shared_ptr<gpu::Monitor>>;
+
+  absl::Status Survey(bool even_if_unchanged);
+
+  Launcher& launcher_;
+  const std::vector<std::string> libraries_;
+  FaultHandler on_fault_;
+  // Held while drivers are probed, which is slow.
+  Mutex survey_mutex_;
+  std::vector<std::string> card_problems_ ABSL_GUARDED_BY(survey_mutex_);
+
+  mutable Mutex mutex_;
+  Cards cards_ ABSL_GUARDED_BY(mutex_);
+  std::shared_ptr<const Inventory> inventory_ ABSL_GUARDED_BY(mutex_);
+};
+
+}  // namespace clutch::daemon

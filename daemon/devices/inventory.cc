@@ -1,0 +1,197 @@
+#include "daemon/devices/inventory.h"
+
+#include <future>
+
+#include "daemon/devices/sandbox_plan.h"
+#include "gpu-backend/amd/matching.h"
+#include "proto/base/text.h"
+
+namespace clutch::daemon {
+namespace {
+
+namespace amd = gpu::amd;
+using namespace std::chrono_literals;
+
+constexpr auto kProbeTimeout = 60s;
+
+absl::StatusOr<wire::Catalog> Probe(Launcher& launcher, const std::string& library,
+                                    Admitted admitted) {
+  wire::WorkerSetup setup;
+  setup.set_probe(library);
+  admitted.libraries = {library};
+  *setup.mutable_sandbox() = PlanSandbox(admitted);
+  ASSIGN_OR_RETURN(const auto worker, launcher.Launch(std::move(setup), ""));
+  absl::StatusOr<wire::FromWorker> answer = worker->Receive(kProbeTimeout);
+  if (absl::IsAborted(answer.status()) && AwaitReadable(worker->pidfd(), kProbeTimeout)) {
+    const std::string end = worker->DescribeEnd();
+    return worker->failed_to_enter_namespaces() ? absl::PermissionDeniedError(end)
+                                                : absl::InternalError(end);
+  }
+  RETURN_IF_ERROR(answer.status());
+  if (answer->has_sandbox_failure()) return absl::PermissionDeniedError(answer->sandbox_failure());
+  if (!answer->has_ready()) return absl::InternalError(answer->fatal());
+  return std::move(*answer->mutable_ready());
+}
+
+// One device of one driver.
+struct Candidate {
+  size_t library;
+  uint32_t position;
+  const wire::Platform* platform;
+  const wire::Device* device;
+  amd::Offer offer;
+  amd::Match match;
+
+  cl_device_type type() const { return offer.info.Get<cl_device_type>(CL_DEVICE_TYPE); }
+  // AMD's GPUs come first, then other GPUs.
+  int rank() const {
+    return amd::IsAmdGpu(offer.info)     ? !amd::IsRocm(offer.info)
+           : type() & CL_DEVICE_TYPE_GPU ? 2
+                                         : 3;
+  }
+};
+
+ServedDevice Summarize(const Candidate& candidate, uint64_t id,
+                       const std::vector<gpu::CardInfo>& cards) {
+  const InfoMap& info = candidate.offer.info;
+  ServedDevice served = {.is_cpu = (candidate.type() & CL_DEVICE_TYPE_CPU) != 0};
+  wire::DeviceSummary& summary = served.summary;
+  summary.set_id(id);
+  summary.set_name(Printable(info.Text(CL_DEVICE_NAME)));
+  summary.set_type(served.is_cpu                           ? "cpu"
+                   : candidate.type() & CL_DEVICE_TYPE_GPU ? "gpu"
+                                                           : "accelerator");
+  summary.set_driver(
+      absl::StrCat(Printable(InfoMap(candidate.platform->info()).Text(CL_PLATFORM_NAME)), " ",
+                   Printable(info.Text(CL_DRIVER_VERSION))));
+  summary.set_version(Printable(info.Text(CL_DEVICE_VERSION)));
+  summary.set_compute_units(info.Get<cl_uint>(CL_DEVICE_MAX_COMPUTE_UNITS));
+  summary.set_memory_bytes(info.Get<cl_ulong>(CL_DEVICE_GLOBAL_MEM_SIZE));
+  summary.set_shares_host_memory(candidate.device->shares_host_memory());
+  if (!candidate.match.card) return served;
+
+  const gpu::CardInfo& card = cards[*candidate.match.card];
+  served.card = card.node.pci;
+  summary.set_name(Printable(card.name));
+  summary.set_pci_address(card.node.pci.ToString());
+  summary.set_render_node(card.node.path);
+  summary.set_family(card.family);
+  summary.set_integrated(card.integrated);
+  summary.set_compute_units(card.compute_units);
+  summary.set_memory_bytes(card.vram_bytes);
+  summary.set_gtt_bytes(card.gtt_bytes);
+  return served;
+}
+
+std::vector<Candidate> ChooseDevices(const std::vector<wire::Catalog>& catalogs,
+                                     const std::vector<gpu::Node>& nodes) {
+  std::vector<Candidate> candidates;
+  std::vector<amd::Offer> offers;
+  size_t platform_number = 0;
+  for (size_t library = 0; library < catalogs.size(); ++library) {
+    uint32_t position = 0;
+    for (const wire::Platform& platform : catalogs[library].platforms()) {
+      for (const wire::Device& device : platform.devices()) {
+        offers.push_back({platform_number, InfoMap(device.info())});
+        candidates.push_back({library, position++, &platform, &device, offers.back()});
+      }
+      ++platform_number;
+    }
+  }
+  const std::vector<amd::Match> matches = amd::MatchCards(nodes, offers);
+  for (size_t i = 0; i < candidates.size(); ++i) candidates[i].match = matches[i];
+  std::erase_if(candidates, [](const Candidate& candidate) { return candidate.match.duplicate; });
+  std::ranges::stable_sort(candidates, {}, &Candidate::rank);
+  candidates.resize(std::min(candidates.size(), worker::kMaxDevices));
+  return candidates;
+}
+
+}  // namespace
+
+absl::StatusOr<Inventory> TakeInventory(Launcher& launcher,
+                                        const std::vector<std::string>& libraries,
+                                        const std::vector<gpu::CardInfo>& cards) {
+  std::vector<gpu::Node> nodes;
+  nodes.reserve(cards.size());
+  for (const gpu::CardInfo& card : cards) nodes.push_back(card.node);
+  using enum gpu::KernelInterface;
+  const Admitted everything = {{}, nodes, {kRenderNode, kAmdCompute, kNvidia}};
+  std::vector<std::future<absl::StatusOr<wire::Catalog>>> probes;
+  probes.reserve(libraries.size());
+  for (const std::string& library : libraries) {
+    probes.push_back(
+        std::async(std::launch::async, Probe, std::ref(launcher), library, everything));
+  }
+  Inventory inventory;
+  std::vector<wire::Catalog> catalogs;
+  for (size_t i = 0; i < libraries.size(); ++i) {
+    const absl::StatusOr<wire::Catalog> catalog = probes[i].get();
+    if (absl::IsPermissionDenied(catalog.status())) return catalog.status();
+    if (!catalog.ok()) {
+      inventory.problems.push_back(Printable(
+          absl::StrCat("the driver ", libraries[i], " does not load: ", catalog.status().message()),
+          1024));
+    }
+    catalogs.push_back(catalog.value_or(wire::Catalog()));
+  }
+
+  Admitted admitted;
+  std::vector<bool> card_served(cards.size());
+  bool unmatched_amd_gpu = false;
+  std::map<const wire::Platform*, wire::Platform*> platforms;
+  std::string identity;
+  for (const Candidate& candidate : ChooseDevices(catalogs, nodes)) {
+    wire::Platform*& platform = platforms[candidate.platform];
+    if (platform == nullptr)
+      *(platform = inventory.catalog.add_platforms())->mutable_info() = candidate.platform->info();
+    wire::Device& device = *platform->add_devices() = *candidate.device;
+    device.set_id(inventory.devices.size() + 1);
+    const wire::DeviceSummary& summary =
+        inventory.devices.emplace_back(Summarize(candidate, device.id(), cards)).summary;
+    absl::StrAppend(&identity, summary.name(), summary.driver(), summary.pci_address(), "\n");
+    wire::WorkerSetup::Device& wanted = *inventory.setup.add_devices();
+    wanted.set_library(admitted.libraries.emplace_back(libraries[candidate.library]));
+    wanted.set_position(candidate.position);
+
+    if (candidate.match.card) card_served[*candidate.match.card] = true;
+    unmatched_amd_gpu |= amd::IsAmdGpu(candidate.offer.info) && !candidate.match.card;
+    admitted.interfaces.insert(
+        gpu::QuirksOf(InfoMap(platform->info()), candidate.offer.info).kernel_interface);
+  }
+  for (size_t i = 0; i < cards.size(); ++i) {
+    if (card_served[i] || unmatched_amd_gpu) {
+      admitted.amd_cards.push_back(nodes[i]);
+    } else {
+      inventory.problems.push_back(absl::StrCat(
+          Printable(cards[i].name), " at ", nodes[i].pci.ToString(),
+          " has no OpenCL driver: install ROCm's (rocm-opencl-icd) or Mesa's (mesa-opencl-icd)"));
+    }
+  }
+  inventory.catalog.set_fingerprint(std::hash<std::string>()(identity));
+  *inventory.setup.mutable_sandbox() = PlanSandbox(admitted);
+  return inventory;
+}
+
+wire::Catalog CatalogUnder(const Quota& quota, wire::Catalog catalog) {
+  if (!quota.memory) return catalog;
+  for (wire::Platform& platform : *catalog.mutable_platforms()) {
+    for (wire::Device& device : *platform.mutable_devices()) {
+      const auto cap = [&](cl_uint name, uint64_t limit) {
+        const auto found = device.mutable_info()->find(name);
+        if (found == device.mutable_info()->end()) return;
+        for (size_t at = 0; at + sizeof limit <= found->second.size(); at += sizeof limit) {
+          uint64_t value = 0;
+          std::memcpy(&value, &found->second[at], sizeof value);
+          std::memcpy(&found->second[at], &std::min(value, limit), sizeof value);
+        }
+      };
+      cap(CL_DEVICE_GLOBAL_MEM_SIZE, *quota.memory);
+      cap(CL_DEVICE_MAX_MEM_ALLOC_SIZE, *quota.memory);
+      cap(CL_DEVICE_MAX_CONSTANT_BUFFER_SIZE, *quota.memory);
+      cap(CL_DEVICE_GLOBAL_FREE_MEMORY_AMD, *quota.memory / 1024);
+    }
+  }
+  return catalog;
+}
+
+}  // namespace clutch::daemon

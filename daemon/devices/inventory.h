@@ -1,0 +1,33 @@
+// The devices that the daemon serves, as of one look at the machine.
+#pragma once
+
+#include "daemon/launch/launcher.h"
+#include "gpu-backend/monitor.h"
+
+namespace clutch::daemon {
+
+struct ServedDevice {
+  // The fields that do not change.
+  wire::DeviceSummary summary;
+  bool is_cpu = false;
+  std::optional<gpu::PciAddress> card;
+};
+
+struct Inventory {
+  wire::Catalog catalog;
+  // Device N is at N - 1.
+  std::vector<ServedDevice> devices;
+  wire::WorkerSetup setup;
+  std::vector<std::string> problems;
+};
+
+// Loads each driver in a worker of its own, so that a broken one spoils no other. Fails only if the
+// sandbox cannot be set up.
+absl::StatusOr<Inventory> TakeInventory(Launcher& launcher,
+                                        const std::vector<std::string>& libraries,
+                                        const std::vector<gpu::CardInfo>& cards);
+
+// The catalog as a tenant with this quota sees it.
+wire::Catalog CatalogUnder(const Quota& quota, wire::Catalog catalog);
+
+}  // namespace clutch::daemon

@@ -1,0 +1,111 @@
+#include "daemon/devices/sandbox_plan.h"
+
+#include <glob.h>
+#include <sys/stat.h>
+#include <sys/sysmacros.h>
+
+#include <filesystem>
+#include <set>
+
+#include "absl/strings/str_format.h"
+#include "proto/base/files.h"
+
+namespace clutch::daemon {
+namespace {
+
+namespace fs = std::filesystem;
+
+class Plan {
+ public:
+  void Show(const std::string& pattern) { Expand(pattern, paths_); }
+  void Admit(const std::string& pattern) { Expand(pattern, nodes_); }
+
+  // libdrm finds its way from a node's numbers to the PCI device's folder.
+  void AdmitRenderNode(const fs::path& node) {
+    struct stat file = {};
+    if (stat(node.c_str(), &file) != 0) return;
+    const fs::path link =
+        absl::StrFormat("/sys/dev/char/%d:%d", major(file.st_rdev), minor(file.st_rdev));
+    std::error_code ignored;
+    const fs::path device = fs::canonical(link / "device", ignored);
+    Admit(node);
+    Show(link);
+    Show("/sys/class/drm" / node.filename());
+    if (device.empty()) return;
+    Show(device);
+    Show("/sys/bus/pci/devices" / device.filename());
+  }
+
+  // A driver that is installed under a prefix of its own needs its neighbours there.
+  void ShowLibrary(const fs::path& library) {
+    if (!library.is_absolute()) return;
+    std::error_code ignored;
+    for (const fs::path& path : {library, fs::canonical(library, ignored)}) {
+      if (path.empty()) continue;
+      const fs::path folder = path.parent_path();
+      const bool in_prefix = folder.filename() == "lib" || folder.filename() == "lib64";
+      paths_.insert(in_prefix ? folder : path);
+    }
+  }
+
+  wire::Sandbox Finish() const {
+    wire::Sandbox sandbox;
+    fs::path covering;
+    for (const fs::path& path : paths_) {
+      if (!covering.empty() && path.string().starts_with((covering / "").string())) continue;
+      sandbox.add_read_only_paths(covering = path);
+    }
+    for (const fs::path& node : nodes_) sandbox.add_device_nodes(node);
+    return sandbox;
+  }
+
+  static void Expand(const std::string& pattern, std::set<fs::path>& into) {
+    glob_t found = {};
+    if (glob(pattern.c_str(), GLOB_BRACE, nullptr, &found) == 0)
+      into.insert(found.gl_pathv, found.gl_pathv + found.gl_pathc);
+    globfree(&found);
+  }
+
+ private:
+  std::set<fs::path> paths_;
+  std::set<fs::path> nodes_;
+};
+
+}  // namespace
+
+wire::Sandbox PlanSandbox(const Admitted& admitted) {
+  Plan plan;
+  // Drivers bring compilers and linkers, and their files lie all over /usr.
+  plan.Show("/{usr,bin,lib,lib64}");
+  plan.Show("/etc/{alternatives,ld.so.cache}");
+  plan.Show("/sys/devices/system/{cpu,node}");
+  plan.Show("/opt/{rocm*,amdgpu*,intel}");
+  plan.Admit("/dev/{null,zero,urandom,random}");
+  for (const std::string& library : admitted.libraries) plan.ShowLibrary(library);
+
+  for (const gpu::Node& card : admitted.amd_cards) plan.AdmitRenderNode(card.path);
+  if (admitted.interfaces.contains(gpu::KernelInterface::kAmdCompute) &&
+      !admitted.amd_cards.empty()) {
+    plan.Admit("/dev/kfd");
+    // Not its `proc` folder, which lists other processes.
+    plan.Show("/sys/devices/virtual/kfd/kfd/topology");
+    plan.Show("/sys/class/kfd/kfd");
+  }
+  if (admitted.interfaces.contains(gpu::KernelInterface::kNvidia)) {
+    plan.Admit("/dev/nvidia{ctl,-uvm,[0-9]*}");
+    plan.Show("/sys/module/nvidia*");
+  }
+  if (admitted.interfaces.contains(gpu::KernelInterface::kRenderNode)) {
+    std::set<fs::path> nodes;
+    Plan::Expand("/dev/dri/renderD*", nodes);
+    for (const fs::path& node : nodes) {
+      const std::string vendor =
+          ReadFile("/sys/class/drm" / node.filename() / "device/vendor").value_or("");
+      if (!vendor.starts_with("0x1002") && !vendor.starts_with("0x10de"))
+        plan.AdmitRenderNode(node);
+    }
+  }
+  return plan.Finish();
+}
+
+}  // namespace clutch::daemon

@@ -1,0 +1,47 @@
+// Workers that have loaded their drivers and wait for a job.
+//
+// A sandbox holds one tenant's build cache, so each recent tenant has a warm worker of its own.
+#pragma once
+
+#include <list>
+
+#include "daemon/devices/hardware.h"
+
+namespace clutch::daemon {
+
+class WorkerPool {
+ public:
+  WorkerPool(Launcher& launcher, const Hardware& hardware, const Settings& settings)
+      : launcher_(launcher), hardware_(hardware), settings_(settings) {}
+
+  // The tenant's warm worker, or else a new one.
+  absl::StatusOr<std::unique_ptr<WorkerProcess>> Take(
+      const std::string& tenant, const std::shared_ptr<const Inventory>& inventory);
+  // Has Maintain() warm a worker for the tenant, no sooner than `delay` from now.
+  void Expect(const std::string& tenant, std::chrono::milliseconds delay = {});
+  // Starts the workers that are due, and replaces those that are out of date.
+  void Maintain();
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  struct Slot {
+    std::string tenant;
+    Clock::time_point due;
+    std::unique_ptr<WorkerProcess> worker;
+    // What the worker was started with.
+    std::shared_ptr<const Inventory> inventory;
+    std::shared_ptr<const Config> config;
+  };
+
+  bool IsUsable(const Slot& slot, const std::shared_ptr<const Inventory>& inventory) const;
+
+  Launcher& launcher_;
+  const Hardware& hardware_;
+  const Settings& settings_;
+  Mutex mutex_;
+  // The latest tenant first.
+  std::list<Slot> slots_ ABSL_GUARDED_BY(mutex_);
+};
+
+}  // namespace clutch::daemon

@@ -1,0 +1,253 @@
+#include "daemon/jobs/job_table.h"
+
+#include <openssl/crypto.h>
+
+#include <thread>
+
+#include "absl/strings/ascii.h"
+#include "daemon/config/log.h"
+#include "proto/base/text.h"
+#include "proto/base/units.h"
+
+namespace clutch::daemon {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr size_t kMaxHistory = 1000;
+
+// The arguments come with zeros between them.
+std::string ShownCommand(std::string command) {
+  const size_t program_end = command.find('\0');
+  command.erase(0, command.rfind('/', program_end) + 1);
+  std::ranges::replace(command, '\0', ' ');
+  absl::StripTrailingAsciiWhitespace(&command);
+  return Printable(command);
+}
+
+}  // namespace
+
+bool JobTable::AwaitRoom(const std::string& tenant, MutexLock& lock,
+                         const std::function<bool()>& fits) {
+  // A program that has just exited must not get its successor refused.
+  const auto one_is_ending = [&]() REQUIRES_LOCK(mutex_) {
+    return std::ranges::any_of(jobs_, [&](const auto& entry) {
+      return entry.second->terms.caller.tenant == tenant && entry.second->ending();
+    });
+  };
+  changed_.wait_for(lock, 2s, [&]() REQUIRES_LOCK(mutex_) { return fits() || !one_is_ending(); });
+  return fits();
+}
+
+absl::Status JobTable::Admit(const std::string& tenant, MutexLock& lock) {
+  const std::shared_ptr<const Config> config = settings_.Get();
+  const uint64_t allowed = config->QuotaOf(tenant).jobs;
+  if (!AwaitRoom(tenant, lock,
+                 [&]() REQUIRES_LOCK(mutex_) { return admitted_.count(tenant) < allowed; })) {
+    return absl::ResourceExhaustedError(
+        absl::StrCat("the tenant ", Printable(tenant), " is at its quota of ", allowed, " jobs"));
+  }
+  if (admitted_.size() >= config->max_jobs) {
+    return absl::ResourceExhaustedError(
+        absl::StrCat("the daemon is at its limit of ", config->max_jobs, " jobs"));
+  }
+  if (!admitting_) return absl::UnavailableError("the daemon is shutting down");
+  admitted_.insert(tenant);
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::shared_ptr<Job>> JobTable::Start(const Caller& caller,
+                                                     const wire::OpenRequest& request,
+                                                     bool shared_memory, uint64_t id) {
+  hardware_.CheckHealth();
+  const std::shared_ptr<const Inventory> inventory = hardware_.inventory();
+  if (request.fingerprint() != inventory->catalog.fingerprint() || inventory->devices.empty()) {
+    return absl::FailedPreconditionError(
+        "the daemon's devices have changed since this program listed them");
+  }
+  const std::shared_ptr<const Config> config = settings_.Get();
+  ASSIGN_OR_RETURN(auto worker, pool_.Take(caller.tenant, inventory));
+  // A unix socket breaks only when its process ends.
+  const auto grace = caller.uid ? 0ms : config->grace_period;
+  return Job::Create({id, caller, ShownCommand(request.command()), shared_memory, grace, inventory},
+                     config->QuotaOf(caller.tenant), std::move(worker));
+}
+
+absl::StatusOr<std::shared_ptr<Job>> JobTable::Open(const Caller& caller,
+                                                    const wire::OpenRequest& request,
+                                                    bool shared_memory) {
+  MutexLock lock(mutex_);
+  if (const absl::Status admitted = Admit(caller.tenant, lock); !admitted.ok())
+    return Refused(caller.Describe(), admitted);
+  const uint64_t id = next_id_++;
+  lock.Unlock();
+  absl::StatusOr<std::shared_ptr<Job>> job = Start(caller, request, shared_memory, id);
+  lock.Lock();
+  if (!job.ok()) {
+    admitted_.erase(admitted_.find(caller.tenant));
+    changed_.notify_all();
+    return Refused(caller.Describe(), job.status());
+  }
+  jobs_[id] = *job;
+  ++totals_[caller.tenant].jobs_started;
+  on_change_(caller.tenant);
+  lock.Unlock();
+  // Only the program's name, since its arguments can hold secrets.
+  const std::string& command = (*job)->terms.command;
+  Log(absl::StrCat("job ", id, " started for ", caller.Describe(), ": ",
+                   command.substr(0, command.find(' '))));
+  std::thread(&JobTable::Supervise, this, *job).detach();
+  return job;
+}
+
+void JobTable::Supervise(std::shared_ptr<Job> job) {
+  job->Supervise({.reserve = [this](Job& asking, uint64_t bytes) { return Reserve(asking, bytes); },
+                  .check_devices = [this] { hardware_.CheckHealth(); }});
+  const std::string tenant = job->terms.caller.tenant;
+  Ended ended = {job->Summarize(), tenant, job->ticket};
+  ended.summary.set_queue_depth(0);
+  Log(absl::StrCat("job ", ended.summary.id(), " of ", tenant, " ended after ",
+                   FormatSeconds(ended.summary.age_seconds()), ": ", ended.summary.end_reason()));
+  pool_.Expect(tenant);
+
+  const MutexLock lock(mutex_);
+  totals_[tenant].launches += ended.summary.launches();
+  totals_[tenant].device_seconds += ended.summary.device_seconds();
+  jobs_.erase(ended.summary.id());
+  job.reset();
+  admitted_.erase(admitted_.find(tenant));
+  history_.push_back(std::move(ended));
+  if (history_.size() > kMaxHistory) history_.pop_front();
+  on_change_(tenant);
+  changed_.notify_all();
+}
+
+bool JobTable::Reserve(Job& job, uint64_t bytes) {
+  const std::string& tenant = job.terms.caller.tenant;
+  const std::optional<uint64_t> quota = settings_.Get()->QuotaOf(tenant).memory;
+  const auto fits = [&]() REQUIRES_LOCK(mutex_) {
+    // A job can be over a quota that came later, and may always shrink.
+    if (!quota || bytes <= job.reserved_bytes) return true;
+    uint64_t total = std::min(bytes, *quota + 1);
+    for (const auto& [id, other] : jobs_) {
+      if (other.get() != &job && other->terms.caller.tenant == tenant)
+        total += std::min<uint64_t>(other->reserved_bytes, *quota);
+    }
+    return total <= *quota;
+  };
+  MutexLock lock(mutex_);
+  if (AwaitRoom(tenant, lock, fits)) {
+    job.reserved_bytes = bytes;
+    return true;
+  }
+  Refused(absl::StrCat("job ", job.terms.id, " of ", tenant),
+          absl::ResourceExhaustedError(
+              absl::StrCat("more memory would exceed the quota of ", FormatSize(*quota))))
+      .IgnoreError();
+  return false;
+}
+
+absl::StatusOr<std::shared_ptr<Job>> JobTable::Find(const Caller& caller, uint64_t id) const {
+  const MutexLock lock(mutex_);
+  const auto found = jobs_.find(id);
+  if (found != jobs_.end() && caller.MaySee(found->second->terms.caller.tenant))
+    return found->second;
+  for (const Ended& ended : history_) {
+    if (ended.summary.id() == id && caller.MaySee(ended.tenant)) {
+      return absl::NotFoundError(
+          absl::StrCat("job ", id, " has ended: ", ended.summary.end_reason()));
+    }
+  }
+  return absl::NotFoundError(
+      absl::StrCat("there is no job ", id, caller.administrator ? "" : " of yours"));
+}
+
+absl::StatusOr<std::shared_ptr<Job>> JobTable::FindByTicket(const std::string& ticket) const {
+  const auto matches = [&](const std::string& own) {
+    return own.size() == ticket.size() && CRYPTO_memcmp(own.data(), ticket.data(), own.size()) == 0;
+  };
+  const MutexLock lock(mutex_);
+  for (const auto& [id, job] : jobs_) {
+    if (matches(job->ticket)) return job;
+  }
+  for (const Ended& ended : history_) {
+    if (matches(ended.ticket)) return absl::AbortedError(ended.summary.end_reason());
+  }
+  return absl::NotFoundError("the daemon does not know this job; it may have been restarted");
+}
+
+std::vector<std::shared_ptr<Job>> JobTable::Running() const {
+  const MutexLock lock(mutex_);
+  std::vector<std::shared_ptr<Job>> jobs;
+  jobs.reserve(jobs_.size());
+  for (const auto& [id, job] : jobs_) jobs.push_back(job);
+  return jobs;
+}
+
+wire::JobSummary JobTable::Summarize(const Job& job) const {
+  wire::JobSummary summary = job.Summarize();
+  if (const auto quota = settings_.Get()->QuotaOf(job.terms.caller.tenant).memory)
+    summary.set_memory_quota_bytes(*quota);
+  if (const auto bytes = job.KernelMemoryBytes()) summary.set_kernel_memory_bytes(*bytes);
+  return summary;
+}
+
+wire::JobList JobTable::List(const Caller& caller, bool include_ended) const {
+  std::map<uint64_t, wire::JobSummary> summaries;
+  for (const auto& job : Running()) {
+    if (caller.MaySee(job->terms.caller.tenant) && (include_ended || !job->ending()))
+      summaries[job->terms.id] = Summarize(*job);
+  }
+  if (include_ended) {
+    const MutexLock lock(mutex_);
+    for (const Ended& ended : history_) {
+      if (caller.MaySee(ended.tenant)) summaries[ended.summary.id()] = ended.summary;
+    }
+  }
+  wire::JobList list;
+  for (auto& [id, summary] : summaries) *list.add_jobs() = std::move(summary);
+  return list;
+}
+
+std::map<std::string, JobTable::Totals> JobTable::TotalsByTenant() const {
+  const MutexLock lock(mutex_);
+  std::map<std::string, Totals> totals = totals_;
+  for (const auto& [id, job] : jobs_) {
+    const wire::JobSummary summary = job->Summarize();
+    Totals& own = totals[job->terms.caller.tenant];
+    own.launches += summary.launches();
+    own.device_seconds += summary.device_seconds();
+    own.memory_bytes += summary.memory_bytes();
+    ++own.jobs;
+  }
+  return totals;
+}
+
+int JobTable::EndAll(const std::function<bool(const Job&)>& matches, const std::string& reason) {
+  int ended = 0;
+  for (const auto& job : Running()) {
+    if (!matches(*job)) continue;
+    job->End(reason);
+    ++ended;
+  }
+  return ended;
+}
+
+bool JobTable::AwaitGone(uint64_t id, std::chrono::milliseconds timeout) const {
+  MutexLock lock(mutex_);
+  return changed_.wait_for(lock, timeout,
+                           [&]() REQUIRES_LOCK(mutex_) { return !jobs_.contains(id); });
+}
+
+void JobTable::StopAdmitting() {
+  const MutexLock lock(mutex_);
+  admitting_ = false;
+}
+
+bool JobTable::AwaitEmpty(std::chrono::milliseconds timeout) const {
+  MutexLock lock(mutex_);
+  return changed_.wait_for(lock, timeout,
+                           [this]() REQUIRES_LOCK(mutex_) { return admitted_.empty(); });
+}
+
+}  // namespace clutch::daemon

@@ -1,0 +1,79 @@
+// All jobs, present and recent: admission, memory quotas and totals.
+#pragma once
+
+#include <deque>
+#include <set>
+
+#include "daemon/devices/worker_pool.h"
+#include "daemon/jobs/job.h"
+
+namespace clutch::daemon {
+
+class JobTable {
+ public:
+  struct Totals {
+    uint64_t jobs = 0;
+    uint64_t memory_bytes = 0;
+    uint64_t jobs_started = 0;
+    uint64_t launches = 0;
+    double device_seconds = 0;
+  };
+
+  // `on_change` is called when a job starts or is gone.
+  JobTable(const Settings& settings, Hardware& hardware, WorkerPool& pool,
+           std::function<void(const std::string& tenant)> on_change)
+      : settings_(settings), hardware_(hardware), pool_(pool), on_change_(std::move(on_change)) {}
+
+  absl::StatusOr<std::shared_ptr<Job>> Open(const Caller& caller, const wire::OpenRequest& request,
+                                            bool shared_memory);
+
+  // Another tenant's job is as unknown as one that never was.
+  absl::StatusOr<std::shared_ptr<Job>> Find(const Caller& caller, uint64_t id) const;
+  // For a job that has ended, the error is Aborted and has its reason.
+  absl::StatusOr<std::shared_ptr<Job>> FindByTicket(const std::string& ticket) const;
+  std::vector<std::shared_ptr<Job>> Running() const;
+  wire::JobSummary Summarize(const Job& job) const;
+  wire::JobList List(const Caller& caller, bool include_ended) const;
+  // By tenant, with the running jobs' share.
+  std::map<std::string, Totals> TotalsByTenant() const;
+
+  // Ends the jobs that match, and returns how many.
+  int EndAll(const std::function<bool(const Job&)>& matches, const std::string& reason);
+  // Whether the job was gone in time.
+  bool AwaitGone(uint64_t id, std::chrono::milliseconds timeout) const;
+  void StopAdmitting();
+  bool AwaitEmpty(std::chrono::milliseconds timeout) const;
+
+ private:
+  struct Ended {
+    wire::JobSummary summary;
+    std::string tenant;
+    std::string ticket;
+  };
+
+  absl::Status Admit(const std::string& tenant, MutexLock& lock) REQUIRES_LOCK(mutex_);
+  absl::StatusOr<std::shared_ptr<Job>> Start(const Caller& caller, const wire::OpenRequest& request,
+                                             bool shared_memory, uint64_t id);
+  void Supervise(std::shared_ptr<Job> job);
+  bool Reserve(Job& job, uint64_t bytes);
+  // Waits a little for `fits`, if one of the tenant's jobs is on its way out.
+  bool AwaitRoom(const std::string& tenant, MutexLock& lock, const std::function<bool()>& fits)
+      REQUIRES_LOCK(mutex_);
+
+  const Settings& settings_;
+  Hardware& hardware_;
+  WorkerPool& pool_;
+  const std::function<void(const std::string&)> on_change_;
+
+  mutable Mutex mutex_;
+  mutable std::condition_variable changed_;
+  std::map<uint64_t, std::shared_ptr<Job>> jobs_ ABSL_GUARDED_BY(mutex_);
+  // The tenant of each job that is admitted and not yet gone.
+  std::multiset<std::string> admitted_ ABSL_GUARDED_BY(mutex_);
+  std::deque<Ended> history_ ABSL_GUARDED_BY(mutex_);
+  std::map<std::string, Totals> totals_ ABSL_GUARDED_BY(mutex_);
+  uint64_t next_id_ ABSL_GUARDED_BY(mutex_) = 1;
+  bool admitting_ ABSL_GUARDED_BY(mutex_) = true;
+};
+
+}  // namespace clutch::daemon

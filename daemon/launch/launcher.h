@@ -1,0 +1,39 @@
+// Starts workers, each in namespaces of its own.
+#pragma once
+
+#include "daemon/config/config.h"
+#include "daemon/config/state_folder.h"
+#include "daemon/launch/worker_process.h"
+#include "proto/base/serial_executor.h"
+
+namespace clutch::daemon {
+
+class Launcher {
+ public:
+  Launcher(const Settings& settings, const StateFolder& state)
+      : settings_(settings), state_(state), sandboxes_(settings.Get()->sandbox) {}
+
+  // `setup` has the drivers and what the sandbox must admit for them; this adds the rest. A worker
+  // with no `tenant` keeps its build cache in memory. A sandbox that cannot be made is
+  // PermissionDenied.
+  absl::StatusOr<std::unique_ptr<WorkerProcess>> Launch(wire::WorkerSetup setup,
+                                                        const std::string& tenant);
+
+  bool sandboxes() const { return sandboxes_; }
+  void DisableSandbox() { sandboxes_ = false; }
+  bool CanCacheOnDisk() const;
+
+ private:
+  absl::Status CompleteSetup(wire::WorkerSetup& setup, const std::string& tenant,
+                             WorkerProcess& worker) const;
+
+  const Settings& settings_;
+  const StateFolder& state_;
+  const std::string program_ = InstallPrefix() / "lib/clutch/clutch-worker";
+  std::atomic<bool> sandboxes_;
+
+  // A worker is killed when the thread that started it ends, so one lasting thread starts them all.
+  SerialExecutor starter_{"clutch-launch"};
+};
+
+}  // namespace clutch::daemon

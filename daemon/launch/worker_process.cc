@@ -1,0 +1,71 @@
+#include "daemon/launch/worker_process.h"
+
+#include <sys/wait.h>
+
+#include "absl/strings/ascii.h"
+#include "proto/base/text.h"
+
+namespace clutch::daemon {
+namespace {
+
+// Leaves the process unreaped.
+siginfo_t AwaitEnd(pid_t pid) {
+  siginfo_t end = {};
+  TEMP_FAILURE_RETRY(waitid(P_PID, pid, &end, WEXITED | WNOWAIT));
+  return end;
+}
+
+}  // namespace
+
+WorkerProcess::~WorkerProcess() {
+  if (pid_ < 0) return;
+  Signal(SIGKILL);
+  TEMP_FAILURE_RETRY(waitpid(pid_, nullptr, 0));
+}
+
+absl::Status WorkerProcess::Send(const wire::ToWorker& message, std::span<const int> fds) const {
+  RETURN_IF_ERROR(SendPacket(control(), message.SerializeAsString(), fds));
+  status().control_pending = true;
+  return absl::OkStatus();
+}
+
+absl::StatusOr<wire::FromWorker> WorkerProcess::Receive(std::chrono::milliseconds timeout) const {
+  ASSIGN_OR_RETURN(const Packet packet, AwaitPacket(control(), timeout));
+  wire::FromWorker message;
+  if (!message.ParseFromString(packet.bytes))
+    return absl::DataLossError("its worker sent a malformed message");
+  return message;
+}
+
+void WorkerProcess::Signal(int signal) const {
+  // It is not reaped before this object ends, so the id cannot be another process's.
+  kill(pid_, signal);
+  kill(-pid_, signal);
+}
+
+bool WorkerProcess::failed_to_enter_namespaces() const {
+  const siginfo_t end = AwaitEnd(pid_);
+  return end.si_code == CLD_EXITED && end.si_status == kNoNamespacesStatus;
+}
+
+std::string WorkerProcess::DescribeEnd() const {
+  const siginfo_t end = AwaitEnd(pid_);
+  const bool exited = end.si_code == CLD_EXITED;
+  if (exited && end.si_status == 0) return "";
+  const char* signal = sigabbrev_np(exited ? end.si_status - 128 : end.si_status);
+  std::string description =
+      signal == nullptr          ? absl::StrCat("its worker exited with status ", end.si_status)
+      : end.si_status == SIGKILL ? "its worker was killed (SIGKILL)"
+                                 : absl::StrCat("its worker crashed (SIG", signal, ")");
+  // The worker's writes have moved the shared offset to the end of its latest words.
+  const off_t written = lseek(errors_.get(), 0, SEEK_CUR);
+  std::string words(std::clamp<off_t>(written, 0, 300), '\0');
+  if (pread(errors_.get(), words.data(), words.size(), written - std::ssize(words)) > 0) {
+    std::ranges::replace(words, '\n', ' ');
+    absl::StripAsciiWhitespace(&words);
+    absl::StrAppend(&description, ": ", Printable(words, 400));
+  }
+  return description;
+}
+
+}  // namespace clutch::daemon

@@ -1,0 +1,50 @@
+// The daemon's handle on one worker.
+#pragma once
+
+#include <csignal>
+
+#include "daemon/worker/abi/control.pb.h"
+#include "daemon/worker/abi/status_page.h"
+#include "proto/base/files.h"
+#include "proto/transport/shared_memory.h"
+
+namespace clutch::daemon {
+
+class WorkerProcess {
+ public:
+  static constexpr int kNoNamespacesStatus = 126;
+
+  // Kills it, and waits for it.
+  ~WorkerProcess();
+
+  pid_t pid() const { return pid_; }
+  int control() const { return control_.get(); }
+  // Readable once the process has ended.
+  int pidfd() const { return pidfd_.get(); }
+  bool sandboxed() const { return !scratch_; }
+  bool has_disk_cache() const { return has_disk_cache_; }
+  worker::StatusPage& status() const {
+    return *reinterpret_cast<worker::StatusPage*>(status_page_.data());
+  }
+
+  absl::Status Send(const wire::ToWorker& message, std::span<const int> fds = {}) const;
+  absl::StatusOr<wire::FromWorker> Receive(std::chrono::milliseconds timeout) const;
+  // To it and to all that it has started.
+  void Signal(int signal) const;
+  // Once it has ended: how, and its last words on standard error. Empty for a clean exit.
+  std::string DescribeEnd() const;
+  bool failed_to_enter_namespaces() const;
+
+ private:
+  friend class Launcher;
+
+  pid_t pid_ = -1;
+  Fd pidfd_;
+  Fd control_;
+  Fd errors_;
+  Mapping status_page_;
+  std::optional<TemporaryFolder> scratch_;
+  bool has_disk_cache_ = false;
+};
+
+}  // namespace clutch::daemon

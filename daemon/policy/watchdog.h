@@ -1,0 +1,40 @@
+// Enforces quotas on running jobs: timeouts, measured memory, and weights.
+#pragma once
+
+#include "daemon/jobs/job_table.h"
+#include "daemon/policy/fair_share.h"
+#include "daemon/policy/kernel_timer.h"
+
+namespace clutch::daemon {
+
+class Watchdog {
+ public:
+  Watchdog(const Settings& settings, JobTable& jobs) : settings_(settings), jobs_(jobs) {}
+
+  // Returns how long to wait before the next call; negative while there is no job.
+  std::chrono::milliseconds Tick();
+
+ private:
+  using Jobs = std::vector<std::shared_ptr<Job>>;
+
+  struct Watch {
+    uint64_t cpu_ns = 0;
+    uint64_t cpu_used_ns = 0;
+    KernelTimer timer;
+    bool stopped = false;
+  };
+
+  void CheckTimeouts(const Jobs& jobs, const Config& config, uint64_t now, uint64_t elapsed);
+  bool Runs(const Job& job, const ServedDevice& device) const;
+  void CheckFootprints(const Jobs& jobs, const Config& config);
+  void ShareDevices(const Jobs& jobs, const Config& config, uint64_t elapsed);
+
+  const Settings& settings_;
+  JobTable& jobs_;
+  std::map<uint64_t, Watch> watches_;
+  std::map<uint64_t, FairShare> shares_;
+  uint64_t last_tick_ns_ = 0;
+  uint64_t last_footprint_ns_ = 0;
+};
+
+}  // namespace clutch::daemon

@@ -1,0 +1,152 @@
+#include "absl/cleanup/cleanup.h"
+#include "daemon/config/log.h"
+#include "daemon/rpc/services.h"
+#include "proto/admin.grpc.pb.h"
+#include "proto/base/text.h"
+
+namespace clutch::daemon {
+namespace {
+
+using namespace std::chrono_literals;
+using grpc::ServerContext;
+
+constexpr auto kAnswerTime = 500ms;
+
+absl::Status RequireAdministrator(const Caller& caller) {
+  if (caller.administrator) return absl::OkStatus();
+  return Refused(
+      caller.Describe(),
+      absl::PermissionDeniedError("only root and the daemon's admin group manage credentials"));
+}
+
+class AdminService final : public wire::Admin::Service {
+ public:
+  AdminService(Core core, Identify identify)
+      : core_(std::move(core)), identify_(std::move(identify)) {}
+
+  grpc::Status ListDevices(ServerContext* context, const wire::ListDevicesRequest*,
+                           wire::DeviceList* list) override {
+    return Serve(identify_, *context, [&](const Caller& caller) {
+      *list = DescribeDevices(core_.hardware, core_.jobs);
+      list->set_tenant(Printable(caller.tenant));
+      list->set_administrator(caller.administrator);
+      return absl::OkStatus();
+    });
+  }
+
+  grpc::Status ListJobs(ServerContext* context, const wire::ListJobsRequest* request,
+                        wire::JobList* list) override {
+    return Serve(identify_, *context, [&](const Caller& caller) {
+      *list = core_.jobs.List(caller, request->include_ended());
+      return absl::OkStatus();
+    });
+  }
+
+  grpc::Status Inspect(ServerContext* context, const wire::JobRequest* request,
+                       wire::Inspection* inspection) override {
+    return Serve(identify_, *context, [&](const Caller& caller) {
+      const auto job = core_.jobs.Find(caller, request->id());
+      if (!job.ok()) {
+        const wire::JobList all = core_.jobs.List(caller, true);
+        const auto ended = std::ranges::find(all.jobs(), request->id(), &wire::JobSummary::id);
+        if (ended == all.jobs().end()) return job.status();
+        *inspection->mutable_job() = *ended;
+        return absl::OkStatus();
+      }
+      wire::ToWorker question;
+      question.set_inspect(true);
+      if (const auto answer = (*job)->Ask(question, kAnswerTime))
+        *inspection->mutable_detail() = answer->detail();
+      *inspection->mutable_job() = core_.jobs.Summarize(**job);
+      return absl::OkStatus();
+    });
+  }
+
+  grpc::Status Kill(ServerContext* context, const wire::JobRequest* request,
+                    wire::JobSummary* summary) override {
+    return Serve(identify_, *context, [&](const Caller& caller) {
+      {
+        ASSIGN_OR_RETURN(const auto job, core_.jobs.Find(caller, request->id()));
+        job->End("killed by " + caller.tenant);
+        *summary = job->Summarize();
+      }
+      core_.jobs.AwaitGone(request->id(), 3s);
+      return absl::OkStatus();
+    });
+  }
+
+  grpc::Status Trace(ServerContext* context, const wire::JobRequest* request,
+                     grpc::ServerWriter<wire::Spans>* writer) override {
+    return Serve(identify_, *context, [&](const Caller& caller) {
+      ASSIGN_OR_RETURN(const auto job, core_.jobs.Find(caller, request->id()));
+      if (job->traced.exchange(true))
+        return absl::AlreadyExistsError("the job is being traced already");
+      wire::ToWorker question;
+      const absl::Cleanup stop = [&] {
+        question.set_trace(false);
+        job->Ask(question, kAnswerTime);
+        job->traced = false;
+      };
+      question.set_trace(true);
+      while (!context->IsCancelled() && !job->end_reason()) {
+        const auto answer = job->Ask(question, kAnswerTime);
+        if (answer && !writer->Write(answer->spans())) break;
+        std::this_thread::sleep_for(10ms);
+      }
+      return absl::OkStatus();
+    });
+  }
+
+  grpc::Status Grant(ServerContext* context, const wire::GrantRequest* request,
+                     wire::GrantReply* reply) override {
+    return Serve(identify_, *context, [&](const Caller& caller) {
+      RETURN_IF_ERROR(RequireAdministrator(caller));
+      ASSIGN_OR_RETURN(*reply->mutable_pem(),
+                       core_.authority.Grant(request->name(), request->administrator(),
+                                             std::chrono::seconds(request->lifetime_seconds())));
+      Log(absl::StrCat(caller.Describe(), " granted a credential to ", request->name()));
+      return absl::OkStatus();
+    });
+  }
+
+  grpc::Status Revoke(ServerContext* context, const wire::RevokeRequest* request,
+                      wire::RevokeReply* reply) override {
+    return Serve(identify_, *context, [&](const Caller& caller) {
+      RETURN_IF_ERROR(RequireAdministrator(caller));
+      RETURN_IF_ERROR(core_.authority.Revoke(request->name()));
+      Log(absl::StrCat(caller.Describe(), " revoked the credentials of ", request->name()));
+      const auto is_theirs = [&](const Job& job) {
+        return !job.terms.caller.uid && job.terms.caller.tenant == request->name();
+      };
+      reply->set_jobs_ended(core_.jobs.EndAll(is_theirs, "its credential was revoked"));
+      return absl::OkStatus();
+    });
+  }
+
+ private:
+  const Core core_;
+  const Identify identify_;
+};
+
+}  // namespace
+
+wire::DeviceList DescribeDevices(Hardware& hardware, const JobTable& jobs) {
+  wire::DeviceList list = hardware.Describe();
+  const auto running = jobs.Running();
+  for (wire::DeviceSummary& device : *list.mutable_devices()) {
+    uint64_t bytes = 0;
+    for (const auto& job : running) {
+      if (!job->Uses(device.id()) || job->ending()) continue;
+      device.set_jobs(device.jobs() + 1);
+      bytes += std::min(job->ShownBytes(), device.memory_bytes());
+    }
+    if (!device.has_pci_address()) device.set_memory_used_bytes(bytes);
+  }
+  return list;
+}
+
+std::unique_ptr<grpc::Service> NewAdminService(const Core& core, Identify identify) {
+  return std::make_unique<AdminService>(core, std::move(identify));
+}
+
+}  // namespace clutch::daemon

@@ -1,0 +1,84 @@
+#include "daemon/config/log.h"
+#include "daemon/rpc/services.h"
+#include "proto/jobs.grpc.pb.h"
+#include "proto/protocol.h"
+
+namespace clutch::daemon {
+namespace {
+
+absl::Status CheckVersion(const Caller& caller, uint32_t version) {
+  if (version == kProtocolVersion) return absl::OkStatus();
+  return Refused(caller.Describe(),
+                 absl::FailedPreconditionError(absl::StrCat(
+                     "the client speaks protocol ", version, " and the daemon ", kProtocolVersion,
+                     "; install the same version of Clutch on both")));
+}
+
+class JobsService final : public wire::Jobs::Service {
+ public:
+  JobsService(Core core, Identify identify)
+      : core_(std::move(core)), identify_(std::move(identify)) {}
+
+  grpc::Status Describe(grpc::ServerContext* context, const wire::DescribeRequest* request,
+                        wire::Catalog* catalog) override {
+    return Serve(identify_, *context, [&](const Caller& caller) {
+      ASSIGN_OR_RETURN(*catalog, DescribeFor(caller, *request, core_));
+      return absl::OkStatus();
+    });
+  }
+
+  grpc::Status Open(grpc::ServerContext* context, const wire::OpenRequest* request,
+                    wire::OpenReply* reply) override {
+    return Serve(identify_, *context, [&](const Caller& caller) {
+      ASSIGN_OR_RETURN(const auto job, OpenFor(caller, *request, false, core_));
+      *reply = job->Introduce();
+      return absl::OkStatus();
+    });
+  }
+
+  // The bridge encodes segments itself.
+  grpc::Status Attach(
+      grpc::ServerContext* context,
+      grpc::ServerReaderWriter<grpc::ByteBuffer, grpc::ByteBuffer>* stream) override {
+    return Serve(identify_, *context, [&](const Caller& caller) {
+      const auto ticket = context->client_metadata().find(kTicketMetadata);
+      if (ticket == context->client_metadata().end())
+        return absl::InvalidArgumentError("the ticket is missing");
+      ASSIGN_OR_RETURN(const auto job,
+                       core_.jobs.FindByTicket({ticket->second.begin(), ticket->second.end()}));
+      if (job->terms.caller.tenant != caller.tenant) {
+        return Refused(caller.Describe(),
+                       absl::PermissionDeniedError("the ticket is another tenant's"));
+      }
+      return job->Attach({.read = [&](auto* buffer) { return stream->Read(buffer); },
+                          .write = [&](const auto& buffer) { return stream->Write(buffer); },
+                          .cancel = [&] { context->TryCancel(); }});
+    });
+  }
+
+ private:
+  const Core core_;
+  const Identify identify_;
+};
+
+}  // namespace
+
+absl::StatusOr<wire::Catalog> DescribeFor(const Caller& caller,
+                                          const wire::DescribeRequest& request, const Core& core) {
+  RETURN_IF_ERROR(CheckVersion(caller, request.protocol_version()));
+  core.expect_tenant(caller.tenant);
+  return CatalogUnder(core.settings.Get()->QuotaOf(caller.tenant),
+                      core.hardware.inventory()->catalog);
+}
+
+absl::StatusOr<std::shared_ptr<Job>> OpenFor(const Caller& caller, const wire::OpenRequest& request,
+                                             bool shared_memory, const Core& core) {
+  RETURN_IF_ERROR(CheckVersion(caller, request.protocol_version()));
+  return core.jobs.Open(caller, request, shared_memory);
+}
+
+std::unique_ptr<grpc::Service> NewJobsService(const Core& core, Identify identify) {
+  return std::make_unique<JobsService>(core, std::move(identify));
+}
+
+}  // namespace clutch::daemon

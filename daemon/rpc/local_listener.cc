@@ -1,0 +1,88 @@
+#include "daemon/rpc/local_listener.h"
+
+#include <poll.h>
+#include <sys/stat.h>
+
+#include "daemon/config/users.h"
+#include "proto/protocol.h"
+
+namespace clutch::daemon {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr auto kTidyPeriod = 100ms;
+
+absl::StatusOr<Fd> ListenAt(const std::string& path, int type, const Config& config) {
+  struct stat existing = {};
+  if (lstat(path.c_str(), &existing) == 0 && !S_ISSOCK(existing.st_mode)) {
+    return absl::AlreadyExistsError(path + " exists and is not a socket");
+  }
+  const std::optional<gid_t> group = FindGroup(config.socket_group);
+  if (!config.socket_group.empty() && !group) {
+    return absl::NotFoundError("daemon.socket_group: there is no group " + config.socket_group);
+  }
+  unlink(path.c_str());
+  ASSIGN_OR_RETURN(Fd socket, ListenUnix(path, type));
+  const mode_t mode = geteuid() != 0 ? 0600 : group ? 0660 : 0666;
+  if ((group && chown(path.c_str(), -1, *group) != 0) || chmod(path.c_str(), mode) != 0)
+    return SystemError(path);
+  return socket;
+}
+
+Fd Accept(const Fd& socket) {
+  Fd connection(accept4(socket.get(), nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK));
+  // The socket stays readable, so without a pause this would spin.
+  if (!connection && (errno == EMFILE || errno == ENFILE)) std::this_thread::sleep_for(10ms);
+  return connection;
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<LocalListener>> LocalListener::Start(const Core& core,
+                                                                    const std::string& path) {
+  auto listener = std::make_unique<LocalListener>(core, path);
+  const std::shared_ptr<const Config> config = core.settings.Get();
+  ASSIGN_OR_RETURN(listener->companion_socket_,
+                   ListenAt(path + kCompanionSuffix, SOCK_SEQPACKET, *config));
+  ASSIGN_OR_RETURN(listener->rpc_socket_, ListenAt(path, SOCK_STREAM, *config));
+  listener->thread_ = std::thread(&LocalListener::Run, listener.get());
+  return listener;
+}
+
+LocalListener::~LocalListener() {
+  if (rpc_socket_) unlink(path_.c_str());
+  if (companion_socket_) unlink((path_ + kCompanionSuffix).c_str());
+  Enter(State::kStopping);
+  if (thread_.joinable()) thread_.join();
+}
+
+void LocalListener::Enter(State state) {
+  state_ = state;
+  waker_.Wake();
+}
+
+void LocalListener::Run() {
+  auto next_tidying = std::chrono::steady_clock::now();
+  while (state_ != State::kStopping) {
+    pollfd watched[] = {
+        {waker_.fd(), POLLIN}, {rpc_socket_.get(), POLLIN}, {companion_socket_.get(), POLLIN}};
+    const auto& [waker, rpc, companion] = watched;
+    poll(watched, std::size(watched),
+         endpoints_.empty() && companion_.empty() ? -1 : kTidyPeriod.count());
+    if (waker.revents != 0) {
+      waker_.Clear();
+      endpoints_.ReportNotServing();
+    }
+    if (Fd connection = rpc.revents != 0 ? Accept(rpc_socket_) : Fd())
+      endpoints_.Add(std::move(connection));
+    if (Fd connection = companion.revents != 0 ? Accept(companion_socket_) : Fd())
+      companion_.Add(std::move(connection));
+    if (std::chrono::steady_clock::now() < next_tidying) continue;
+    next_tidying = std::chrono::steady_clock::now() + kTidyPeriod;
+    endpoints_.StopIdle();
+    companion_.ForgetServed();
+  }
+}
+
+}  // namespace clutch::daemon

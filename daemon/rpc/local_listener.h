@@ -1,0 +1,39 @@
+// The daemon's two unix sockets: gRPC's, and its companion.
+#pragma once
+
+#include <thread>
+
+#include "daemon/rpc/companion.h"
+#include "daemon/rpc/user_endpoints.h"
+
+namespace clutch::daemon {
+
+class LocalListener {
+ public:
+  // The caller holds the lock on `path`, so a socket that is there is stale.
+  static absl::StatusOr<std::unique_ptr<LocalListener>> Start(const Core& core,
+                                                              const std::string& path);
+  LocalListener(const Core& core, std::string path)
+      : path_(std::move(path)), endpoints_(core), companion_(core) {}
+  // Removes the sockets.
+  ~LocalListener();
+
+  void ReportNotServing() { Enter(State::kDraining); }
+
+ private:
+  enum class State { kServing, kDraining, kStopping };
+
+  void Enter(State state);
+  void Run();
+
+  const std::string path_;
+  UserEndpoints endpoints_;
+  Companion companion_;
+  Fd rpc_socket_;
+  Fd companion_socket_;
+  std::atomic<State> state_ = State::kServing;
+  Waker waker_;
+  std::thread thread_;
+};
+
+}  // namespace clutch::daemon

@@ -1,0 +1,32 @@
+// The two gRPC services. Each listener has its own, which identify callers its way.
+#pragma once
+
+#include <grpcpp/impl/service_type.h>
+
+#include "daemon/auth/authority.h"
+#include "daemon/jobs/job_table.h"
+
+namespace clutch::daemon {
+
+struct Core {
+  const Settings& settings;
+  Hardware& hardware;
+  JobTable& jobs;
+  Authority& authority;
+  // Starts warming a worker for a tenant that is likely to open a job.
+  std::function<void(const std::string&)> expect_tenant;
+};
+
+std::unique_ptr<grpc::Service> NewJobsService(const Core& core, Identify identify);
+std::unique_ptr<grpc::Service> NewAdminService(const Core& core, Identify identify);
+
+// The two calls that the companion socket takes too.
+absl::StatusOr<wire::Catalog> DescribeFor(const Caller& caller,
+                                          const wire::DescribeRequest& request, const Core& core);
+absl::StatusOr<std::shared_ptr<Job>> OpenFor(const Caller& caller, const wire::OpenRequest& request,
+                                             bool shared_memory, const Core& core);
+
+// The devices, with what their jobs use where a card cannot say.
+wire::DeviceList DescribeDevices(Hardware& hardware, const JobTable& jobs);
+
+}  // namespace clutch::daemon

@@ -1,0 +1,17 @@
+// All that the client needs to answer for a program and its kernels without asking again.
+#pragma once
+
+#include "daemon/worker/objects/objects.h"
+
+namespace clutch::worker {
+
+// The devices of the program's context that the program is for.
+std::vector<const Device*> ProgramDevices(const gpu::Program& program, const Context& context);
+
+absl::Status DescribeProgram(const gpu::Program& program, const Context& context,
+                             wire::ProgramState& state);
+
+// Keeps the kinds of the kernels' parameters, against which arguments are checked.
+void RememberParameters(const wire::ProgramState& state, Program& program);
+
+}  // namespace clutch::worker

@@ -1,0 +1,31 @@
+#include "daemon/worker/execution/lane.h"
+
+#include <algorithm>
+
+namespace clutch::worker {
+
+Created<Lane> Create(const wire::CreateLane& request, Scope& scope) {
+  auto lane = std::make_shared<Lane>();
+  lane->id = request.id();
+  ASSIGN_OR_RETURN(lane->context, scope.objects.Get<Context>(request.context()));
+  const auto& devices = lane->context->devices;
+  const auto device = std::ranges::find(devices, request.device(), &Device::id);
+  if (device == devices.end()) return absl::InvalidArgumentError("a device is not in its context");
+  lane->device_bit = (*device)->bit;
+  auto queue =
+      gpu::CreateQueue(lane->context->handle.get(), (*device)->handle, request.profiling());
+  if (queue.ok()) {
+    lane->queue = std::make_shared<gpu::Queue>(*std::move(queue));
+    return lane;
+  }
+  // A client that does not wait for the verdict has commands for the lane on their way.
+  if (scope.answered) return queue.status();
+  if (request.sibling() != 0) {
+    ASSIGN_OR_RETURN(const auto sibling, scope.objects.Get<Lane>(request.sibling()));
+    if (sibling->context == lane->context) lane->queue = sibling->queue;
+  }
+  if (!lane->queue) lane->refusal = queue.status();
+  return lane;
+}
+
+}  // namespace clutch::worker

@@ -1,0 +1,29 @@
+#include "daemon/worker/execution/submission.h"
+
+#include "proto/base/status_macros.h"
+
+namespace clutch::worker {
+
+absl::Status Submission::Use(Memory& memory) {
+  if (!memory.clearing) return absl::OkStatus();
+  ASSIGN_OR_RETURN(const bool ended, memory.clearing->Ended());
+  if (ended) {
+    memory.clearing.reset();
+    return absl::OkStatus();
+  }
+  for (const gpu::Event& fill : memory.clearing->fills) waits.push_back(fill.get());
+  command.clearings.push_back(memory.clearing);
+  return absl::OkStatus();
+}
+
+absl::Status Submission::EnqueueMarker() {
+  if (context.version >= 120) return Enqueue("clEnqueueMarker", api.clEnqueueMarkerWithWaitList);
+  RETURN_IF_ERROR(inherited);
+  if (!waits.empty()) {
+    RETURN_IF_ERROR(gpu::Check(api.clEnqueueWaitForEvents(queue, waits.size(), waits.data()),
+                               "clEnqueueWaitForEvents"));
+  }
+  return gpu::Check(api.clEnqueueMarker(queue, command.event.out()), "clEnqueueMarker");
+}
+
+}  // namespace clutch::worker

@@ -1,0 +1,39 @@
+// The worker's side of its control socket and status page.
+#pragma once
+
+#include "absl/functional/function_ref.h"
+#include "daemon/worker/abi/control.pb.h"
+#include "daemon/worker/abi/status_page.h"
+#include "daemon/worker/objects/objects.h"
+
+namespace clutch::worker {
+
+class DaemonLink {
+ public:
+  DaemonLink(int socket, StatusPage& status) : socket_(socket), status_(status) {}
+
+  int socket() const { return socket_; }
+  StatusPage& status() const { return status_; }
+
+  void Send(const wire::FromWorker& message) const;
+  // A negative `timeout` waits without limit.
+  absl::StatusOr<wire::ToWorker> Receive(std::chrono::milliseconds timeout,
+                                         std::vector<Fd>* fds = nullptr) const;
+
+  // Answers the questions that the daemon has asked. Fails once it has gone.
+  absl::Status AnswerQuestions(absl::FunctionRef<void(const wire::ToWorker&)> answer);
+
+  // Adds to the job's memory, if the tenant's quota allows.
+  absl::StatusOr<Charge> ChargeMemory(uint64_t bytes);
+
+ private:
+  bool Reserve(uint64_t total);
+  bool Ask(uint64_t total);
+
+  int socket_;
+  StatusPage& status_;
+  std::vector<wire::ToWorker> postponed_;
+  uint64_t memory_bytes_ = 0;
+};
+
+}  // namespace clutch::worker

@@ -1,0 +1,268 @@
+#include <sys/mman.h>
+
+#include <bit>
+
+#include "daemon/worker/objects/creation.h"
+#include "proto/protocol.h"
+
+namespace clutch::worker {
+namespace {
+
+constexpr uint64_t kMaxBytes = uint64_t{1} << 46;
+
+absl::Status OutOfHostMemory(const absl::Status& status) {
+  return absl::IsInvalidArgument(status) ? status
+                                         : gpu::ClError(CL_OUT_OF_HOST_MEMORY, Message(status));
+}
+
+absl::Status CheckRange(uint64_t offset, uint64_t size, uint64_t total) {
+  if (size != 0 && size <= total && offset <= total - size) return absl::OkStatus();
+  return absl::InvalidArgumentError("a size is zero, or overflows what should hold it");
+}
+
+template <typename Record>
+Created<Memory> NewMemory(const Record& record, const char* kind, uint64_t bytes, Scope& scope) {
+  RETURN_IF_ERROR(CheckRange(0, bytes, kMaxBytes));
+  auto memory = std::make_shared<Memory>();
+  memory->record = record;
+  memory->kind = kind;
+  memory->bytes = bytes;
+  ASSIGN_OR_RETURN(memory->context, scope.objects.Get<Context>(record.context()));
+  return memory;
+}
+
+absl::Status Allocate(Memory& memory, void* contents = nullptr) {
+  ASSIGN_OR_RETURN(memory.handle, memory.MakeHandle(contents));
+  return absl::OkStatus();
+}
+
+// Pages that read as zero and take no memory.
+absl::StatusOr<Mapping> Zeros(size_t bytes) {
+  void* pages = mmap(nullptr, bytes, PROT_READ | PROT_WRITE,
+                     MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  if (pages == MAP_FAILED) return OutOfHostMemory(SystemError("cannot map ", bytes, " bytes"));
+  return Mapping(pages, bytes);
+}
+
+absl::Status Clear(Memory& memory) {
+  Context& context = *memory.context;
+  if (context.cpu_only) return absl::OkStatus();
+  if (!context.clearing_queue) {
+    ASSIGN_OR_RETURN(context.clearing_queue,
+                     gpu::CreateQueue(context.handle.get(), context.devices.front()->handle));
+  }
+  const gpu::Queue& queue = context.clearing_queue;
+  memory.clearing = std::make_shared<Clearing>();
+  const cl_ulong zero = 0;
+  // In several fills: NVIDIA's driver does not finish a fill of many gigabytes.
+  constexpr uint64_t kFillBytes = uint64_t{1} << 30;
+  for (uint64_t offset = 0; offset < memory.bytes; offset += kFillBytes) {
+    const uint64_t bytes = std::min(kFillBytes, memory.bytes - offset);
+    gpu::Event& cleared = memory.clearing->fills.emplace_back();
+    RETURN_IF_ERROR(
+        gpu::Check(queue.api().clEnqueueFillBuffer(queue.get(), memory.handle.get(), &zero,
+                                                   bytes % sizeof zero == 0 ? sizeof zero : 1,
+                                                   offset, bytes, 0, nullptr, cleared.out()),
+                   "clearing a buffer"));
+  }
+  return gpu::Check(queue.api().clFlush(queue.get()), "clFlush");
+}
+
+absl::Status AllocateCleared(Memory& memory) {
+  if (memory.context->version < 120 && !memory.context->cpu_only) {
+    ASSIGN_OR_RETURN(const Mapping zeros, Zeros(memory.bytes));
+    return Allocate(memory, zeros.data());
+  }
+  RETURN_IF_ERROR(Allocate(memory));
+  return Clear(memory);
+}
+
+absl::Status SetParent(Memory& child, uint64_t id, const Scope& scope) {
+  ASSIGN_OR_RETURN(auto parent, scope.objects.GetMemory(id, *child.context));
+  child.clearing = parent->clearing;
+  ASSIGN_OR_RETURN(child.parent, WithHandle(std::move(parent)));
+  return absl::OkStatus();
+}
+
+absl::Status PlaceInRegion(Memory& memory, const wire::Place& place, uint64_t bytes,
+                           const Scope& scope) {
+  ASSIGN_OR_RETURN(const auto region, scope.objects.Get<Region>(place.id()));
+  RETURN_IF_ERROR(CheckRange(place.offset(), bytes, region->pages.size()));
+  memory.storage = region;
+  memory.zero_copy = true;
+  memory.host = region->pages.data() + place.offset();
+  return absl::OkStatus();
+}
+
+// From an image's pitches, which the driver checks against its sizes. Zero after an overflow.
+uint64_t PitchedBytes(const wire::CreateImage& image) {
+  const uint64_t layers = std::max(image.depth(), image.array_size());
+  uint64_t bytes = 0;
+  return (layers != 0 ? __builtin_mul_overflow(image.slice_pitch(), layers, &bytes)
+                      : __builtin_mul_overflow(image.row_pitch(),
+                                               std::max<uint64_t>(image.height(), 1), &bytes))
+             ? 0
+             : bytes;
+}
+
+}  // namespace
+
+Created<Region> Create(const wire::CreateRegion& request, Scope& scope) {
+  RETURN_IF_ERROR(CheckRange(0, request.size(), kMaxBytes));
+  const bool shared = request.files() != 0;
+  ASSIGN_OR_RETURN(const std::vector<Fd> files, scope.descriptors.TakeDescriptors(request.files()));
+  auto pages = shared ? Mapping::Shared(files, request.size()) : Mapping::Private(request.size());
+  if (!pages.ok()) return OutOfHostMemory(pages.status());
+  auto region = std::make_shared<Region>();
+  region->pages = *std::move(pages);
+  const std::span all(region->pages.data(), region->pages.size());
+  if (!shared) madvise(all.data(), all.size(), MADV_HUGEPAGE);
+  // Drivers fork to run their linkers.
+  madvise(all.data(), all.size(), MADV_DONTFORK);
+  if (request.pin_for() == 0) return region;
+
+  ASSIGN_OR_RETURN(const auto context, scope.objects.Get<Context>(request.pin_for()));
+  if (context->cpu_only) return region;
+  // Where the driver will not pin these pages, it copies them.
+  auto pin = gpu::Pin::Create(context->handle.get(), context->devices.front()->handle, all);
+  if (pin.ok()) region->pin.emplace(*std::move(pin));
+  return region;
+}
+
+Created<Memory> Create(const wire::CreateBuffer& request, Scope& scope) {
+  ASSIGN_OR_RETURN(auto memory, NewMemory(request, "buffer", request.size(), scope));
+  if (request.has_parent() || request.has_svm()) {
+    const wire::Place& place = request.has_svm() ? request.svm() : request.parent();
+    RETURN_IF_ERROR(SetParent(*memory, place.id(), scope));
+    const Memory& parent = *memory->parent;
+    RETURN_IF_ERROR(CheckRange(place.offset(), memory->bytes,
+                               request.has_svm() ? parent.svm.size() : parent.bytes));
+    memory->zero_copy = parent.zero_copy;
+    memory->kind = "sub-buffer";
+    if (request.has_svm()) memory->host = &parent.svm[place.offset()];
+    if (request.has_svm() || !memory->context->quirks.needs_brief_sub_buffers)
+      RETURN_IF_ERROR(Allocate(*memory));
+    return memory;
+  }
+
+  ASSIGN_OR_RETURN(memory->charge, scope.daemon.ChargeMemory(memory->bytes));
+  if (request.has_region())
+    RETURN_IF_ERROR(PlaceInRegion(*memory, request.region(), memory->bytes, scope));
+  RETURN_IF_ERROR(request.has_region() ? Allocate(*memory) : AllocateCleared(*memory));
+  return memory;
+}
+
+Created<Memory> Create(const wire::CreateSvm& request, Scope& scope) {
+  const bool shared = request.files() != 0;
+  ASSIGN_OR_RETURN(const std::vector<Fd> files, scope.descriptors.TakeDescriptors(request.files()));
+  wire::CreateBuffer buffer;
+  buffer.set_context(request.context());
+  buffer.set_flags(CL_MEM_READ_WRITE);
+  buffer.set_size(request.size());
+  ASSIGN_OR_RETURN(auto memory, NewMemory(buffer, "svm", request.size(), scope));
+  const std::shared_ptr<Context> context = memory->context;
+  if (context->version < 200 || (shared && !context->cpu_only)) {
+    return gpu::Check(CL_INVALID_OPERATION, "clSVMAlloc");
+  }
+  // Whole pages, because the client maps the same addresses.
+  const size_t page_bytes = RoundUp(memory->bytes, kPageBytes);
+  if (shared) {
+    ASSIGN_OR_RETURN(const size_t sealed, SealedSize(files));
+    RETURN_IF_ERROR(CheckRange(0, page_bytes, sealed));
+  }
+  ASSIGN_OR_RETURN(memory->charge, scope.daemon.ChargeMemory(memory->bytes));
+  const auto allocate = [&](size_t bytes) {
+    return context->handle.api().clSVMAlloc(context->handle.get(), request.flags(), bytes, 0);
+  };
+  // A CPU driver takes it from the heap, all of whose addresses a client may have reserved, as
+  // sanitizers do. A block this large lies outside the heap, and its untouched pages cost nothing.
+  constexpr size_t kOutsideHeapBytes = size_t{1} << 30;
+  void* allocation = nullptr;
+  if (request.elsewhere() && context->cpu_only)
+    allocation = allocate(std::max(page_bytes, kOutsideHeapBytes) + kPageBytes);
+  if (allocation == nullptr) allocation = allocate(page_bytes + kPageBytes);
+  if (allocation == nullptr) return gpu::Check(CL_MEM_OBJECT_ALLOCATION_FAILURE, "clSVMAlloc");
+  const uintptr_t address = RoundUp(reinterpret_cast<uintptr_t>(allocation), kPageBytes);
+  char* start = std::bit_cast<char*>(address);
+  memory->storage = std::shared_ptr<void>(allocation, [=](void* freed) {
+    if (shared && mmap(start, page_bytes, PROT_READ | PROT_WRITE,
+                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0) == MAP_FAILED) {
+      return;
+    }
+    context->handle.api().clSVMFree(context->handle.get(), freed);
+  });
+  // A CPU device's virtual memory is this process's, so shared pages can take its place.
+  if (shared) RETURN_IF_ERROR(MapOver(start, page_bytes, files));
+  memory->svm = {start, memory->bytes};
+  memory->zero_copy = shared;
+  memory->host = start;
+  RETURN_IF_ERROR(Allocate(*memory));
+  RETURN_IF_ERROR(Clear(*memory));
+  // A kernel can reach it through pointers, with no command that names it.
+  if (const std::shared_ptr<Clearing> clearing = std::move(memory->clearing)) {
+    const gpu::Queue& queue = context->clearing_queue;
+    RETURN_IF_ERROR(gpu::Check(queue.api().clFinish(queue.get()), "clearing new memory"));
+    RETURN_IF_ERROR(clearing->Ended().status());
+  }
+  scope.answer.set_svm_address(address);
+  return memory;
+}
+
+Created<Memory> Create(const wire::CreateImage& request, Scope& scope) {
+  constexpr size_t kLargestPixel = 16;
+  uint64_t pixels = 1;
+  for (const uint64_t count :
+       {request.width(), request.height(), request.depth(), request.array_size()}) {
+    if (__builtin_mul_overflow(pixels, std::max<uint64_t>(count, 1), &pixels)) pixels = 0;
+  }
+  ASSIGN_OR_RETURN(auto memory, NewMemory(request, "image", pixels, scope));
+  Mapping zeros;
+  if (request.parent() != 0) {
+    RETURN_IF_ERROR(SetParent(*memory, request.parent(), scope));
+  } else if (request.has_region()) {
+    RETURN_IF_ERROR(PlaceInRegion(*memory, request.region(), PitchedBytes(request), scope));
+  } else if (!memory->context->cpu_only) {
+    ASSIGN_OR_RETURN(zeros, Zeros(pixels * kLargestPixel));
+  }
+  RETURN_IF_ERROR(Allocate(*memory, zeros.data()));
+  const cl_icd_dispatch& api = memory->handle.api();
+  memory->pixel_bytes =
+      gpu::QueryValue<size_t>(api.clGetImageInfo, memory->handle.get(), CL_IMAGE_ELEMENT_SIZE);
+  if (memory->pixel_bytes == 0) return gpu::Check(CL_IMAGE_FORMAT_NOT_SUPPORTED, "clGetImageInfo");
+  memory->bytes = pixels * memory->pixel_bytes;
+  if (memory->zero_copy) RETURN_IF_ERROR(CheckRange(0, memory->bytes, PitchedBytes(request)));
+  if (request.parent() == 0) {
+    ASSIGN_OR_RETURN(memory->charge, scope.daemon.ChargeMemory(memory->bytes));
+  }
+  return memory;
+}
+
+Created<Memory> Create(const wire::CreatePipe& request, Scope& scope) {
+  const uint64_t bytes = uint64_t{request.packet_size()} * request.max_packets();
+  ASSIGN_OR_RETURN(auto memory, NewMemory(request, "pipe", bytes, scope));
+  if (memory->context->version < 200) return gpu::Check(CL_INVALID_OPERATION, "clCreatePipe");
+  ASSIGN_OR_RETURN(memory->charge, scope.daemon.ChargeMemory(bytes));
+  RETURN_IF_ERROR(Allocate(*memory));
+  return memory;
+}
+
+absl::Status Handle(const wire::ListImageFormats& request, Scope& scope) {
+  ASSIGN_OR_RETURN(const auto context, scope.objects.Get<Context>(request.context()));
+  const auto list = [&](auto... result) {
+    return gpu::Check(context->handle.api().clGetSupportedImageFormats(
+                          context->handle.get(), request.flags(), request.type(), result...),
+                      "clGetSupportedImageFormats");
+  };
+  cl_uint count = 0;
+  RETURN_IF_ERROR(list(0, nullptr, &count));
+  std::vector<cl_image_format> formats(count);
+  if (count != 0) RETURN_IF_ERROR(list(count, formats.data(), nullptr));
+  for (const cl_image_format& format : formats) {
+    wire::ImageFormats::Format& listed = *scope.answer.mutable_image_formats()->add_formats();
+    listed.set_channel_order(format.image_channel_order);
+    listed.set_channel_type(format.image_channel_data_type);
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace clutch::worker

@@ -1,0 +1,51 @@
+#include "daemon/worker/objects/objects.h"
+
+namespace clutch::worker {
+
+absl::StatusOr<bool> Clearing::Ended() const {
+  bool ended = true;
+  for (const gpu::Event& fill : fills) {
+    ASSIGN_OR_RETURN(const cl_int status, gpu::StatusOf(fill));
+    if (status < 0) return gpu::Check(status, "clearing new memory");
+    ended &= status == CL_COMPLETE;
+  }
+  return ended;
+}
+
+absl::StatusOr<std::shared_ptr<Memory>> WithHandle(std::shared_ptr<Memory> memory) {
+  if (memory->handle) return memory;
+  ASSIGN_OR_RETURN(gpu::Memory handle, memory->MakeHandle());
+  return std::make_shared<Memory>(Memory{.storage = memory,
+                                         .handle = std::move(handle),
+                                         .context = memory->context,
+                                         .bytes = memory->bytes,
+                                         .clearing = memory->clearing});
+}
+
+absl::Status Objects::Claim(uint64_t id) {
+  if (id <= last_id_) return absl::InvalidArgumentError(absl::StrCat("the id ", id, " is reused"));
+  if (entries_.size() >= kMaxObjects) {
+    return absl::ResourceExhaustedError(absl::StrCat("a job can have ", kMaxObjects, " objects"));
+  }
+  last_id_ = id;
+  entries_[id] = {};
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::shared_ptr<Memory>> Objects::GetMemory(uint64_t id,
+                                                           const Context& context) const {
+  ASSIGN_OR_RETURN(std::shared_ptr<Memory> memory, Get<Memory>(id));
+  if (memory->context.get() == &context) return memory;
+  return absl::InvalidArgumentError("a memory object is of another context");
+}
+
+absl::Status Objects::Release(uint64_t id) {
+  return entries_.erase(id) != 0 ? absl::OkStatus() : Unknown(id);
+}
+
+absl::Status Objects::Unknown(uint64_t id) {
+  return absl::InvalidArgumentError(
+      absl::StrCat("the id ", id, " is unknown or of the wrong type"));
+}
+
+}  // namespace clutch::worker

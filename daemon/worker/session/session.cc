@@ -1,0 +1,261 @@
+#include "daemon/worker/session/session.h"
+
+#include <google/protobuf/arena.h>
+
+#include "daemon/worker/execution/commands.h"
+#include "proto/protocol.h"
+
+namespace clutch::worker {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr uint64_t kShallowBacklog = 8;
+constexpr int kRequestsPerTurn = 256;
+constexpr uint64_t kMaxOutstanding = uint64_t{1} << 18;
+constexpr size_t kMaxBacklogBytes = kMaxMessageBytes + (size_t{64} << 20);
+
+absl::Status Unsupported() {
+  return gpu::ClError(CL_INVALID_OPERATION, "the daemon's version of Clutch does not support this");
+}
+
+template <typename Request>
+absl::Status Add(const Request& request, Scope& scope) {
+  RETURN_IF_ERROR(scope.objects.Claim(request.id()));
+  auto object = Create(request, scope);
+  if (object.ok()) {
+    scope.objects.Put(request.id(), *std::move(object));
+    return absl::OkStatus();
+  }
+  scope.objects.PutFailure(request.id(), object.status());
+  return object.status();
+}
+
+}  // namespace
+
+Session::Session(std::vector<Device> devices, Channel channel, DaemonLink& daemon)
+    : channel_(std::move(channel)),
+      daemon_(daemon),
+      lanes_(objects_, channel_, accounts_, daemon.status()),
+      builder_(daemon.status()) {
+  for (Device& device : devices) {
+    has_gpu_ |= !gpu::IsCpu(device.handle);
+    const uint64_t id = device.id;
+    objects_.Claim(id).IgnoreError();
+    objects_.Put(id, std::make_shared<Device>(std::move(device)));
+  }
+}
+
+absl::Status Session::Run() {
+  while (true) {
+    const Channel::Snapshot seen = channel_.Observe();
+    ASSIGN_OR_RETURN(const bool served, ServeRequests());
+    if (!channel_.more_received() || MustPause()) RETURN_IF_ERROR(lanes_.Flush());
+    ASSIGN_OR_RETURN(const bool others, ServeOthers());
+    if (served || others) {
+      nap_ = {};
+      daemon_.status().progress.store(++progress_, std::memory_order_relaxed);
+    } else {
+      RETURN_IF_ERROR(lanes_.Flush());
+      if (!Wait(seen)) return absl::OkStatus();
+    }
+  }
+}
+
+bool Session::MustPause() const {
+  const StatusPage& status = daemon_.status();
+  if (status.throttled.load(std::memory_order_relaxed)) return true;
+  if (lanes_.running() + lanes_.unreported() >= kMaxOutstanding) return true;
+  // What the driver has cannot be taken back, so under contention it gets a little at a time.
+  constexpr uint64_t kContendedBacklogNs = 5'000'000;
+  return status.contended.load(std::memory_order_relaxed) && lanes_.running() >= 2 &&
+         lanes_.BacklogExceeds(kContendedBacklogNs);
+}
+
+absl::StatusOr<bool> Session::ServeRequests() {
+  alignas(16) char block[4096];
+  google::protobuf::Arena arena(block, sizeof block);
+  int served = 0;
+  for (; served < kRequestsPerTurn && !(paused_ = MustPause()); ++served, arena.Reset()) {
+    auto& request = *google::protobuf::Arena::CreateMessage<wire::Request>(&arena);
+    ASSIGN_OR_RETURN(const bool received, channel_.Receive(request));
+    if (!received) break;
+    RETURN_IF_ERROR(Dispatch(request));
+    if (lanes_.overdue()) return true;
+  }
+  return served != 0;
+}
+
+absl::StatusOr<bool> Session::ServeOthers() {
+  channel_.Flush();
+  if (channel_.backlog_bytes() > kMaxBacklogBytes) {
+    return absl::ResourceExhaustedError("the client does not read its answers");
+  }
+  bool served = std::exchange(moved_, false);
+  if (!served || lanes_.overdue()) served |= lanes_.Poll();
+  while (builder_.has_finished()) {
+    const std::unique_ptr<Builder::Task> task = builder_.TakeFinished(accounts_);
+    RETURN_IF_ERROR(Answer(task->number, task->status, task->answer));
+    served = true;
+  }
+  if (daemon_.status().control_pending.load(std::memory_order_relaxed)) {
+    RETURN_IF_ERROR(
+        daemon_.AnswerQuestions([this](const auto& question) { AnswerDaemon(question); }));
+  }
+  return served;
+}
+
+bool Session::Wait(Channel::Snapshot seen) {
+  const bool needs_room = lanes_.needs_room() || channel_.backlog_bytes() != 0;
+  if (!needs_room) seen.consumed.reset();
+  const auto moved = [&](bool report_all) { return moved_ = lanes_.Poll(report_all); };
+  // A CPU device with a backlog needs the core more than a poll does.
+  const bool polls = has_gpu_ || lanes_.running() <= kShallowBacklog;
+  if (polls && nap_ == 0us &&
+      spinner_.Spin([&] { return channel_.ChangedSince(seen) || moved(false); })) {
+    return true;
+  }
+  Channel::Watch driver = {lanes_.ArmWaker()};
+  Channel::Watch builder = {builder_.waker().fd()};
+  Channel::Watch daemon = {daemon_.socket()};
+  if (moved(true) || lanes_.needs_room() > needs_room) return true;
+
+  // Callbacks wake the worker, but some drivers make them late, or not at all after a failure. So
+  // it also looks now and then: less often the longer a command has run.
+  nap_ = std::clamp<std::chrono::microseconds>(nap_ + nap_ / 8, has_gpu_ ? 50us : 1ms,
+                                               paused_    ? 1ms
+                                               : has_gpu_ ? 10ms
+                                                          : 100ms);
+  const bool watching = lanes_.running() != 0 || paused_;
+  if (!channel_.Sleep(seen, {&driver, &builder, &daemon}, watching ? nap_ : -1us).ok())
+    return false;
+  if (driver.readable) Lanes::ClearWaker();
+  if (builder.readable) builder_.waker().Clear();
+  if (daemon.readable) daemon_.status().control_pending = true;
+  return true;
+}
+
+absl::Status Session::Submit(const wire::Command& request, bool answered) {
+  const auto submit = [&](CommandStats& stats, const auto& command) {
+    return lanes_.Submit(request, answered, stats,
+                         [&](Submission& to) { return Enqueue(command, objects_, to); });
+  };
+  switch (request.body_case()) {
+    case wire::Command::kLaunch: {
+      const auto kernel = objects_.Get<Kernel>(request.launch().kernel());
+      return lanes_.Submit(request, answered, kernel.ok() ? *(*kernel)->stats : accounts_.marker,
+                           [&](Submission& to) {
+                             return kernel.ok() ? Enqueue(request.launch(), **kernel, objects_, to)
+                                                : kernel.status();
+                           });
+    }
+    case wire::Command::kTransfer:
+      return lanes_.Submit(
+          request, answered, request.transfer().upload() ? accounts_.write : accounts_.read,
+          [&](Submission& to) {
+            return Enqueue(request.transfer(), channel_.payload(), objects_, accounts_, to);
+          });
+    case wire::Command::kCopy:
+      return submit(accounts_.copy, request.copy());
+    case wire::Command::kFill:
+      return submit(accounts_.fill, request.fill());
+    case wire::Command::kMigrate:
+      return submit(accounts_.migrate, request.migrate());
+    case wire::Command::kMarker:
+      return lanes_.Submit(request, answered, accounts_.marker, &EnqueueMarker);
+    default:
+      return lanes_.Submit(request, answered, accounts_.marker,
+                           [](Submission&) { return Unsupported(); });
+  }
+}
+
+absl::Status Session::Dispatch(const wire::Request& request) {
+  const uint64_t number = request.number();
+  if (request.has_command() && number == 0) return Submit(request.command(), false);
+  const wire::Call& call = request.call();
+  wire::Answer answer;
+  Scope scope = {objects_, accounts_, daemon_, channel_.in(), answer, number != 0};
+  const bool for_builder = call.has_build() || call.has_get_binaries();
+  const absl::Status result = request.has_command() ? Submit(request.command(), true)
+                              : for_builder
+                                  ? builder_.Start(call, number, objects_)
+                                  : lanes_.CallDriver([&] { return Perform(call, scope); });
+  return for_builder && result.ok() ? result : Answer(number, result, answer);
+}
+
+absl::Status Session::Perform(const wire::Call& request, Scope& scope) {
+  switch (request.body_case()) {
+    case wire::Call::kRelease:
+      return objects_.Release(request.release());
+    case wire::Call::kPing:
+      // The client may be waiting for room to send more descriptors. None has the key zero.
+      return channel_.in().TakeDescriptors(0).status();
+    case wire::Call::kCreateContext:
+      return Add(request.create_context(), scope);
+    case wire::Call::kCreateLane:
+      return Add(request.create_lane(), scope);
+    case wire::Call::kCreateRegion:
+      return Add(request.create_region(), scope);
+    case wire::Call::kCreateBuffer:
+      return Add(request.create_buffer(), scope);
+    case wire::Call::kCreateSvm:
+      return Add(request.create_svm(), scope);
+    case wire::Call::kCreateImage:
+      return Add(request.create_image(), scope);
+    case wire::Call::kCreatePipe:
+      return Add(request.create_pipe(), scope);
+    case wire::Call::kCreateSampler:
+      return Add(request.create_sampler(), scope);
+    case wire::Call::kCreateProgram:
+      return Add(request.create_program(), scope);
+    case wire::Call::kCreateKernel:
+      return Add(request.create_kernel(), scope);
+    case wire::Call::kListImageFormats:
+      return Handle(request.list_image_formats(), scope);
+    case wire::Call::kPartitionDevice:
+      return Handle(request.partition_device(), scope);
+    case wire::Call::kQuerySubGroups:
+      return Handle(request.query_sub_groups(), scope);
+    case wire::Call::kSpecialize:
+      return Handle(request.specialize(), scope);
+    case wire::Call::kClientState: {
+      accounts_.client = request.client_state();
+      uint64_t unsent = 0;
+      for (const auto& queue : accounts_.client.queues()) unsent += queue.commands();
+      daemon_.status().unsent_commands = unsent;
+      return absl::OkStatus();
+    }
+    default:
+      return Unsupported();
+  }
+}
+
+absl::Status Session::Answer(uint64_t number, const absl::Status& result, wire::Answer& answer) {
+  if (!result.ok()) {
+    const std::optional<cl_int> code = gpu::ClCode(result);
+    if (!code) return result;
+    answer.set_error(*code);
+    answer.set_cause(Message(result));
+  }
+  if (number == 0) return absl::OkStatus();
+  answer.set_number(number);
+  wire::Reply reply;
+  *reply.mutable_answer() = std::move(answer);
+  channel_.Send(reply);
+  return absl::OkStatus();
+}
+
+void Session::AnswerDaemon(const wire::ToWorker& question) {
+  wire::FromWorker answer;
+  if (question.has_inspect()) {
+    lanes_.Describe(*answer.mutable_detail());
+    accounts_.Describe(objects_, *answer.mutable_detail());
+  } else if (question.has_trace()) {
+    *answer.mutable_spans() = accounts_.TakeSpans(question.trace());
+  } else {
+    return;
+  }
+  daemon_.Send(answer);
+}
+
+}  // namespace clutch::worker

@@ -1,0 +1,102 @@
+#include "daemon/worker/session/startup.h"
+
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+
+#include <csignal>
+#include <fstream>
+
+#include "daemon/worker/build/builder.h"
+#include "daemon/worker/build/recent_builds.h"
+#include "daemon/worker/sandbox/sandbox.h"
+
+namespace clutch::worker {
+
+absl::Status PrepareProcess(const wire::WorkerSetup& setup) {
+  // When memory runs out, the kernel should end a job and not the daemon.
+  std::ofstream("/proc/self/oom_score_adj") << 1000;
+  const rlimit no_core = {};
+  setrlimit(RLIMIT_CORE, &no_core);
+  // The first process of a PID namespace ignores its own abort().
+  std::signal(SIGABRT, [](int) { _exit(128 + SIGABRT); });
+  std::signal(SIGPIPE, SIG_IGN);
+  prctl(PR_SET_TIMERSLACK, 5000);
+
+  const Fd output(memfd_create("clutch-output", 0));
+  if (!output || dup2(output.get(), STDOUT_FILENO) < 0) return SystemError("cannot capture output");
+
+  std::string scratch = setup.scratch_folder();
+  std::string cache = setup.cache_folder().empty() ? scratch : setup.cache_folder();
+  if (setup.has_sandbox()) {
+    const absl::Status entered = EnterSandbox(setup.sandbox(), setup.cache_folder());
+    if (!entered.ok()) return absl::PermissionDeniedError(entered.message());
+    scratch = kSandboxScratch;
+    cache = kSandboxCache;
+  }
+  if (chdir(scratch.c_str()) != 0) return SystemError(scratch);
+  setenv("TMPDIR", scratch.c_str(), 1);
+  for (const char* name : {"HOME", "XDG_CACHE_HOME", "POCL_CACHE_DIR", "CUDA_CACHE_PATH"}) {
+    setenv(name, cache.c_str(), 1);
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<wire::Catalog> DescribeDriver(const std::string& library) {
+  ASSIGN_OR_RETURN(const std::vector<gpu::Platform> platforms, gpu::OpenDriver(library));
+  wire::Catalog catalog;
+  for (const gpu::Platform& platform : platforms) {
+    wire::Platform& described = *catalog.add_platforms();
+    const InfoMap platform_info = gpu::DescribePlatform(platform.id);
+    described.mutable_info()->insert(platform_info.begin(), platform_info.end());
+    for (cl_device_id handle : platform.devices) {
+      wire::Device& device = *described.add_devices();
+      const InfoMap info = gpu::DescribeDevice(handle);
+      device.mutable_info()->insert(info.begin(), info.end());
+      device.set_uses_host_pointers(gpu::UsesHostPointersInPlace(handle));
+      device.set_shares_host_memory(device.uses_host_pointers() &&
+                                    gpu::QueryValue<cl_bool>(gpu::Api(handle).clGetDeviceInfo,
+                                                             handle,
+                                                             CL_DEVICE_HOST_UNIFIED_MEMORY));
+    }
+  }
+  return catalog;
+}
+
+absl::StatusOr<std::vector<Device>> LoadDevices(const wire::WorkerSetup& setup) {
+  std::vector<Device> devices;
+  for (const wire::WorkerSetup::Device& wanted : setup.devices()) {
+    ASSIGN_OR_RETURN(const std::vector<gpu::Platform> platforms, gpu::OpenDriver(wanted.library()));
+    std::vector<cl_device_id> offered;
+    for (const gpu::Platform& platform : platforms) {
+      offered.insert(offered.end(), platform.devices.begin(), platform.devices.end());
+    }
+    if (wanted.position() >= offered.size()) {
+      return absl::NotFoundError(wanted.library() + " no longer offers all its devices");
+    }
+    devices.push_back(
+        {devices.size() + 1, offered[wanted.position()], uint64_t{1} << devices.size()});
+  }
+  return devices;
+}
+
+void WarmUp(Device& device, int control) {
+  absl::StatusOr<gpu::Context> handle = gpu::CreateContext({&device.handle, 1});
+  if (!handle.ok()) return;
+  const auto context = std::make_shared<Context>(
+      Context{.handle = *std::move(handle), .version = gpu::OpenClVersion(device.handle)});
+  const auto job_arrived = [&] { return AwaitReadable(control, {}); };
+  std::vector<std::string> recipes;
+  if (!job_arrived()) recipes = TakeRecentBuilds();
+  // A compiler's first run is its slowest.
+  if (recipes.empty()) recipes.push_back(*RecipeOf({}, "kernel void k(global int* a) { *a = 0; }"));
+  for (const std::string& recipe : recipes) {
+    if (job_arrived()) break;
+    if (gpu::Program program = Builder::BuildAhead(context, recipe)) {
+      device.spare_programs[recipe] = std::move(program);
+    }
+  }
+  device.spare_context = std::move(context->handle);
+}
+
+}  // namespace clutch::worker

@@ -1,0 +1,116 @@
+#include "gpu-backend/opencl/host_memory.h"
+
+#include <sys/mman.h>
+
+#include <algorithm>
+
+#include "absl/cleanup/cleanup.h"
+#include "absl/functional/function_ref.h"
+#include "gpu-backend/opencl/driver.h"
+
+namespace clutch::gpu {
+namespace {
+
+absl::StatusOr<Memory> Wrap(cl_context context, std::span<char> pages) {
+  return Memory::Create("clCreateBuffer", Api(context).clCreateBuffer, context,
+                        CL_MEM_READ_WRITE | CL_MEM_USE_HOST_PTR, pages.size(), pages.data());
+}
+
+// Enqueues a copy of a buffer's first half to its second.
+using CopyHalf = absl::FunctionRef<cl_int(cl_mem buffer, size_t half)>;
+
+// Twice, since a driver with a copy of its own still reads the pages the first time.
+bool CopiesInPlace(cl_context context, const Queue& queue, std::span<char> pages, CopyHalf copy) {
+  const absl::StatusOr<Memory> buffer = Wrap(context, pages);
+  if (!buffer.ok()) return false;
+  const size_t half = pages.size() / 2;
+  for (const char value : {'a', 'b'}) {
+    std::ranges::fill(pages.first(half), value);
+    if (copy(buffer->get(), half) != CL_SUCCESS ||
+        queue.api().clFinish(queue.get()) != CL_SUCCESS ||
+        !std::ranges::equal(pages.first(half), pages.subspan(half, half))) {
+      return false;
+    }
+  }
+  return true;
+}
+
+absl::StatusOr<Kernel> BuildCopyKernel(cl_context context) {
+  const cl_icd_dispatch& api = Api(context);
+  const char* source =
+      "kernel void copy(global uint* a) { a[get_global_size(0) + get_global_id(0)] = "
+      "a[get_global_id(0)]; }";
+  const absl::StatusOr<Program> program = Program::Create(
+      "clCreateProgramWithSource", api.clCreateProgramWithSource, context, 1, &source, nullptr);
+  if (!program.ok()) return program.status();
+  const cl_int code = api.clBuildProgram(program->get(), 0, nullptr, "", nullptr, nullptr);
+  if (code != CL_SUCCESS) return Check(code, "clBuildProgram");
+  return Kernel::Create("clCreateKernel", api.clCreateKernel, program->get(), "copy");
+}
+
+}  // namespace
+
+absl::StatusOr<Context> CreateContext(std::span<const cl_device_id> devices) {
+  const cl_icd_dispatch& api = Api(devices.front());
+  const cl_context_properties properties[] = {
+      CL_CONTEXT_PLATFORM, reinterpret_cast<cl_context_properties>(PlatformOf(devices.front())), 0};
+  return Context::Create("clCreateContext", api.clCreateContext, properties, devices.size(),
+                         devices.data(), nullptr, nullptr);
+}
+
+absl::StatusOr<Queue> CreateQueue(cl_context context, cl_device_id device, bool profiling) {
+  return Queue::Create("clCreateCommandQueue", Api(context).clCreateCommandQueue, context, device,
+                       profiling ? CL_QUEUE_PROFILING_ENABLE : 0);
+}
+
+bool UsesHostPointersInPlace(cl_device_id device) {
+  constexpr size_t kBytes = 64 << 10;
+  void* pages = mmap(nullptr, kBytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+  if (pages == MAP_FAILED) return false;
+  const absl::Cleanup unmap = [pages] { munmap(pages, kBytes); };
+  const absl::StatusOr<Context> context = CreateContext({&device, 1});
+  if (!context.ok()) return false;
+  const absl::StatusOr<Queue> queue = CreateQueue(context->get(), device);
+  if (!queue.ok()) return false;
+  const cl_icd_dispatch& api = queue->api();
+  const std::span all(static_cast<char*>(pages), kBytes);
+  const auto holds = [&](CopyHalf copy) {
+    return CopiesInPlace(context->get(), *queue, all.first(kBytes / 2), copy) &&
+           CopiesInPlace(context->get(), *queue, all.subspan(kBytes / 2 + 16, 256), copy);
+  };
+  const bool copies_do = holds([&](cl_mem buffer, size_t half) {
+    return api.clEnqueueCopyBuffer(queue->get(), buffer, buffer, 0, half, half, 0, nullptr,
+                                   nullptr);
+  });
+  if (!copies_do || IsCpu(device)) return copies_do;
+  // A GPU's driver may do a copy on the host, and still give kernels memory of their own.
+  const absl::StatusOr<Kernel> kernel = BuildCopyKernel(context->get());
+  return kernel.ok() && holds([&](cl_mem buffer, size_t half) {
+           const size_t words = half / sizeof(cl_uint);
+           const cl_int code = api.clSetKernelArg(kernel->get(), 0, sizeof(cl_mem), &buffer);
+           return code != CL_SUCCESS
+                      ? code
+                      : api.clEnqueueNDRangeKernel(queue->get(), kernel->get(), 1, nullptr, &words,
+                                                   nullptr, 0, nullptr, nullptr);
+         });
+}
+
+absl::StatusOr<Pin> Pin::Create(cl_context context, cl_device_id device, std::span<char> pages) {
+  absl::StatusOr<Queue> queue = CreateQueue(context, device);
+  if (!queue.ok()) return queue.status();
+  absl::StatusOr<Memory> buffer = Wrap(context, pages);
+  if (!buffer.ok()) return buffer.status();
+  cl_int code = CL_SUCCESS;
+  void* mapped = queue->api().clEnqueueMapBuffer(queue->get(), buffer->get(), CL_TRUE, CL_MAP_READ,
+                                                 0, pages.size(), 0, nullptr, nullptr, &code);
+  if (code != CL_SUCCESS) return Check(code, "clEnqueueMapBuffer");
+  return Pin(*std::move(queue), *std::move(buffer), mapped);
+}
+
+Pin::~Pin() {
+  if (!queue_) return;
+  queue_.api().clEnqueueUnmapMemObject(queue_.get(), buffer_.get(), mapped_, 0, nullptr, nullptr);
+  queue_.api().clFinish(queue_.get());
+}
+
+}  // namespace clutch::gpu

@@ -1,0 +1,87 @@
+#include "proto/base/files.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+
+#include "proto/base/fd.h"
+
+namespace clutch {
+
+absl::StatusOr<std::string> ReadFile(const std::filesystem::path& path, size_t max_bytes) {
+  const Fd file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  if (!file) return SystemError(path.string());
+  std::string content;
+  char buffer[16384];
+  while (const ssize_t size = TEMP_FAILURE_RETRY(read(file.get(), buffer, sizeof buffer))) {
+    if (size < 0) return SystemError(path.string());
+    content.append(buffer, size);
+    if (content.size() > max_bytes) {
+      return absl::ResourceExhaustedError(
+          absl::StrCat(path.string(), ": larger than the limit of ", max_bytes, " bytes"));
+    }
+  }
+  return content;
+}
+
+absl::Status WriteAll(int fd, std::string_view content) {
+  while (!content.empty()) {
+    const ssize_t written = TEMP_FAILURE_RETRY(write(fd, content.data(), content.size()));
+    if (written < 0) return SystemError("cannot write");
+    content.remove_prefix(written);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status WriteFileAtomically(const std::filesystem::path& path, std::string_view content,
+                                 mode_t mode) {
+  std::string draft = path.string() + ".XXXXXX";
+  const Fd file(mkostemp(draft.data(), O_CLOEXEC));
+  if (!file) return SystemError("cannot write ", path.string());
+  if (!WriteAll(file.get(), content).ok() || fchmod(file.get(), mode) != 0 ||
+      fsync(file.get()) != 0 || rename(draft.c_str(), path.c_str()) != 0) {
+    absl::Status failure = SystemError("cannot write ", path.string());
+    unlink(draft.c_str());
+    return failure;
+  }
+  const Fd folder(open((path.parent_path() / ".").c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  if (folder) fsync(folder.get());
+  return absl::OkStatus();
+}
+
+bool OpenStandardStreams() {
+  for (const int stream : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
+    // A container may have no such device, and any file that cannot be written does as well.
+    if (fcntl(stream, F_GETFD) < 0 && open("/dev/null", O_RDWR) < 0 && open("/", O_RDONLY) < 0)
+      return false;
+  }
+  return true;
+}
+
+std::filesystem::path InstallPrefix() {
+  std::error_code ignored;
+  return std::filesystem::read_symlink("/proc/self/exe", ignored).parent_path().parent_path();
+}
+
+std::filesystem::path UserFolder(const char* variable, const char* fallback) {
+  if (const char* folder = getenv(variable); folder != nullptr && *folder == '/') return folder;
+  const char* home = getenv("HOME");
+  return std::filesystem::path(home != nullptr ? home : ".") / fallback;
+}
+
+absl::StatusOr<TemporaryFolder> TemporaryFolder::Create(const std::filesystem::path& parent) {
+  std::error_code error;
+  const auto base = parent.empty() ? std::filesystem::temp_directory_path(error) : parent;
+  if (error) return absl::NotFoundError("TMPDIR: " + error.message());
+  std::string path = base / "clutch-XXXXXX";
+  if (mkdtemp(path.data()) == nullptr) {
+    return SystemError("cannot create a folder in ", base.string());
+  }
+  return TemporaryFolder(path);
+}
+
+TemporaryFolder::~TemporaryFolder() {
+  std::error_code ignored;
+  if (!path_.empty()) std::filesystem::remove_all(path_, ignored);
+}
+
+}  // namespace clutch

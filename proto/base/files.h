@@ -1,0 +1,46 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <filesystem>
+#include <string>
+#include <string_view>
+
+#include "proto/base/status_macros.h"
+
+namespace clutch {
+
+absl::StatusOr<std::string> ReadFile(const std::filesystem::path& path,
+                                     size_t max_bytes = size_t{16} << 20);
+
+absl::Status WriteAll(int fd, std::string_view content);
+
+// After a crash or a full disk, `path` has either its old content or all of the new.
+absl::Status WriteFileAtomically(const std::filesystem::path& path, std::string_view content,
+                                 mode_t mode);
+
+// Opens /dev/null in the place of each that is closed, which a socket could otherwise take.
+bool OpenStandardStreams();
+
+// The folder above the running program's `bin`.
+std::filesystem::path InstallPrefix();
+
+// The folder that an XDG variable names, or else `fallback` under the home folder.
+std::filesystem::path UserFolder(const char* variable, const char* fallback);
+
+// A new private folder, removed with all that is in it.
+class TemporaryFolder {
+ public:
+  static absl::StatusOr<TemporaryFolder> Create(const std::filesystem::path& parent = {});
+  TemporaryFolder(TemporaryFolder&& other) noexcept : path_(std::exchange(other.path_, {})) {}
+  ~TemporaryFolder();
+
+  const std::filesystem::path& path() const { return path_; }
+
+ private:
+  explicit TemporaryFolder(std::filesystem::path path) : path_(std::move(path)) {}
+
+  std::filesystem::path path_;
+};
+
+}  // namespace clutch

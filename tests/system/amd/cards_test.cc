@@ -1,0 +1,194 @@
+// The real libdrm, and Mesa's real driver, over mock_amdgpu.cc and a made-up /dev and /sys.
+#include <libdrm/amdgpu_drm.h>
+#include <sys/mount.h>
+#include <sys/stat.h>
+#include <sys/sysmacros.h>
+
+#include "absl/strings/str_format.h"
+#include "tests/system/fixture.h"
+
+namespace clutch::test {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr char kMesa[] = "libMesaOpenCL.so.1";
+constexpr gid_t kRenderGroup = 61099;
+
+class Cards : public System {
+ protected:
+  void SetUp() override {
+    NEEDS_ROOT();
+    ASSERT_EQ(unshare(CLONE_NEWNS), 0);
+    ASSERT_EQ(mount(nullptr, "/", nullptr, MS_REC | MS_PRIVATE, nullptr), 0);
+    const fs::path kept = folder.path() / "system";
+    fs::create_directory(kept);
+    ASSERT_EQ(mount("/sys/devices/system", kept.c_str(), nullptr, MS_BIND, nullptr), 0);
+    for (const char* place : {"/sys", "/dev"})
+      ASSERT_EQ(mount("none", place, "tmpfs", 0, "mode=755"), 0);
+    mounted_ = true;
+    for (const char* made : {"/sys/devices/system", "/sys/dev/char", "/sys/class/drm",
+                             "/sys/bus/pci/devices", "/dev/dri"})
+      fs::create_directories(made);
+    ASSERT_EQ(mount(kept.c_str(), "/sys/devices/system", nullptr, MS_MOVE, nullptr), 0);
+    MakeNode("/dev/null", makedev(1, 3), 0666);
+    MakeNode("/dev/urandom", makedev(1, 9), 0666);
+    fs::copy("tests/system/libmock_amdgpu.so", mock_);
+    launch.environment["LD_PRELOAD"] = mock_;
+  }
+
+  ~Cards() override {
+    if (!mounted_) return;
+    for (const char* place : {"/sys", "/dev"}) umount2(place, MNT_DETACH);
+  }
+
+  static void MakeNode(const std::string& path, dev_t number, mode_t mode) {
+    ASSERT_EQ(mknod(path.c_str(), S_IFCHR, number), 0);
+    ASSERT_EQ(chown(path.c_str(), 0, mode == 0666 ? 0 : kRenderGroup), 0);
+    ASSERT_EQ(chmod(path.c_str(), mode), 0);
+  }
+
+  static std::string Address(int card) {
+    return absl::StrFormat("0000:%02x:00.0", 0x03 + 0xe0 * card);
+  }
+  static fs::path Folder(int card) { return "/sys/devices/pci0000:00/" + Address(card); }
+  static void Set(int card, const std::string& name, uint32_t value) {
+    ASSERT_TRUE(
+        WriteFileAtomically(Folder(card) / ("mock_" + name), std::to_string(value), 0644).ok());
+  }
+
+  static void Plug(int card, bool apu = false) {
+    const fs::path device = Folder(card);
+    const std::string render = absl::StrCat("renderD", 128 + card);
+    for (const auto& [name, number] :
+         {std::pair(absl::StrCat("card", card), card), std::pair(render, 128 + card)}) {
+      const fs::path node = device / "drm" / name;
+      fs::create_directories(node);
+      fs::create_directory_symlink(device, node / "device");
+      std::ofstream(node / "uevent") << "DEVNAME=dri/" << name << "\n";
+      std::error_code exists;
+      fs::create_directory_symlink(node, absl::StrCat("/sys/dev/char/226:", number), exists);
+      fs::create_directory_symlink(node, "/sys/class/drm/" + name, exists);
+    }
+    fs::create_directory_symlink("/sys/bus/pci", device / "subsystem");
+    std::ofstream(device / "uevent") << "DRIVER=amdgpu\nPCI_SLOT_NAME=" << Address(card) << "\n";
+    for (const char* id : {"vendor", "subsystem_vendor"}) std::ofstream(device / id) << "0x1002\n";
+    for (const char* id : {"device", "subsystem_device"})
+      std::ofstream(device / id) << (apu ? "0x15dd\n" : "0x66af\n");
+    std::ofstream(device / "revision") << "0xc1\n";
+    Set(card, "apu", apu);
+    MakeNode("/dev/dri/" + render, makedev(226, 128 + card), 0660);
+  }
+
+  static void Unplug(int card) {
+    fs::remove(absl::StrCat("/dev/dri/renderD", 128 + card));
+    fs::remove_all(Folder(card));
+  }
+
+  bool StartWith(const Strings& drivers) {
+    Strings flags;
+    for (const std::string& driver : drivers) flags.insert(flags.end(), {"--driver", driver});
+    return Start(
+        "[worker]\npaths = ['" + mock_ + "']\nenvironment = { LD_PRELOAD = '" + mock_ + "' }",
+        flags);
+  }
+
+  Json Devices() const { return Query({"devices"})["devices"]; }
+
+ private:
+  const std::string mock_ = folder.path() / "libmock_amdgpu.so";
+  bool mounted_ = false;
+};
+
+TEST_F(Cards, OneCardIsTheDefaultDeviceAndMesaCompilesForItInTheSandbox) {
+  Plug(0);
+  Set(0, absl::StrCat("sensor_", AMDGPU_INFO_SENSOR_GPU_LOAD), 42);
+  Set(0, absl::StrCat("sensor_", AMDGPU_INFO_SENSOR_GPU_TEMP), 61'000);
+  ASSERT_TRUE(StartWith({"libpocl.so.2", kMesa}));
+  const Json card = Devices().at(0);
+  EXPECT_THAT(card["name"], HasSubstr("Radeon VII"));
+  EXPECT_EQ(card["pci_address"], "0000:03:00.0");
+  EXPECT_EQ(card["family"], "Vega");
+  EXPECT_EQ(card["compute_units"], 60);
+  EXPECT_EQ(card["memory_bytes"], uint64_t{16} << 30);
+  EXPECT_EQ(card["memory_used_bytes"], 256 << 20);
+  EXPECT_EQ(card["gtt_used_bytes"], 128 << 20);
+  EXPECT_EQ(card["integrated"], false);
+  EXPECT_EQ(card["load_percent"], 42);
+  EXPECT_EQ(card["temperature_celsius"], 61);
+  EXPECT_TRUE(card["power_watts"].is_null());
+
+  // This user may not open the node. The driver has no argument info, so arguments are probed.
+  const Outcome built =
+      RunToEnd(Actor({"build", "kernel void k(global float* a) { a[0] = sqrt(a[1]); }"}, kAlice));
+  EXPECT_THAT(built.output,
+              testing::ContainsRegex("build 0.*binary [1-9][0-9]+ for .*vega20.*arguments 0 0 -51"))
+      << built.errors;
+}
+
+TEST_F(Cards, TwoIdenticalCardsAndAnApuAreToldApart) {
+  Plug(0);
+  Plug(1);
+  ASSERT_TRUE(StartWith({kMesa}));
+  const Json two = Devices();
+  ASSERT_EQ(two.size(), 2U);
+  EXPECT_THAT((Strings{two[0]["pci_address"], two[1]["pci_address"]}),
+              testing::UnorderedElementsAre(Address(0), Address(1)));
+  Unplug(0);
+  Unplug(1);
+  Plug(0, true);
+  ASSERT_TRUE(StartWith({kMesa}));
+  EXPECT_EQ(Devices().at(0)["integrated"], true);
+  EXPECT_EQ(Devices().at(0)["family"], "Raven");
+}
+
+TEST_F(Cards, ACardWithNoDriverIsReportedWithWhatToInstall) {
+  Plug(0);
+  ASSERT_TRUE(StartWith({"libpocl.so.2"}));
+  EXPECT_THAT(RunToEnd(Clutch({"devices"})).errors,
+              HasSubstr("at 0000:03:00.0 has no OpenCL driver: install"));
+  EXPECT_EQ(RunToEnd(Clutch({"doctor"})).status, 1);
+}
+
+TEST_F(Cards, ACardWhoseIoctlFailsIsLeftOutOfServiceAndOfTheSandbox) {
+  Plug(0);
+  Plug(1);
+  Set(0, "failing_query", AMDGPU_INFO_MEMORY + 1);
+  ASSERT_TRUE(StartWith({kMesa}));
+  const Json list = Query({"devices"});
+  ASSERT_EQ(list["devices"].size(), 1U);
+  EXPECT_THAT(list["problems"].at(0), HasSubstr("cannot query its memory: Input/output error"));
+  Process client(Actor({"hold", "1"}));
+  ASSERT_TRUE(client.Await("holding"));
+  const fs::path root = "/proc/" + AwaitJob(client, "idle").at("worker_pid").dump() + "/root";
+  EXPECT_TRUE(fs::exists(root / "dev/dri/renderD129"));
+  EXPECT_EQ(CountEntries(root / "dev/dri"), 1U);
+  EXPECT_FALSE(fs::exists(root / Folder(0).relative_path()));
+}
+
+TEST_F(Cards, AResetEndsItsJobsAndTheCardReturnsToService) {
+  Plug(0);
+  ASSERT_TRUE(StartWith({kMesa}));
+  Process client(Actor({"hold", "1"}));
+  ASSERT_TRUE(client.Await("holding"));
+  Set(0, "resets", 1);
+  EXPECT_TRUE(client.Await("0000:03:00.0 was reset and lost its VRAM"));
+  EXPECT_EQ(client.Finish(), 1);
+  EXPECT_EQ(RunToEnd(Actor({"hold", "1"})).status, 0);
+}
+
+TEST_F(Cards, ACardThatDisappearsEndsItsJobsAndIsServedWhenItIsBack) {
+  Plug(0);
+  ASSERT_TRUE(StartWith({kMesa}));
+  Process client(Actor({"hold", "1"}));
+  ASSERT_TRUE(client.Await("holding"));
+  Unplug(0);
+  EXPECT_TRUE(client.Await("0000:03:00.0 disappeared"));
+  EXPECT_TRUE(Eventually([&] { return Devices().empty(); }));
+  Plug(0);
+  ASSERT_TRUE(Eventually([&] { return Devices().size() == 1; }));
+  EXPECT_EQ(RunToEnd(Actor({"hold", "1"})).status, 0);
+}
+
+}  // namespace
+}  // namespace clutch::test
