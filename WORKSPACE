@@ -29,6 +29,7 @@ system_libraries(
             "absl_time",
         ],
         "grpc": ["grpc++"],
+        # Loading dozens of shared libraries would add milliseconds to each job.
         "grpc_private": ["grpc++"],
         "gtest": [
             "gmock",
@@ -45,16 +46,4 @@ system_libraries(
         "toml": ["tomlplusplus"],
         "xxhash": ["libxxhash"],
     },
-    # clutch-link starts with each remote job, and also in containers, so it has these built in.
-    static = [
-        "address_sorting",
-        "cares",
-        "crypto",
-        "gpr",
-        "grpc",
-        "grpc++",
-        "ssl",
-        "upb",
-        "z",
-    ],
 )

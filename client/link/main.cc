@@ -1,6 +1,9 @@
 // clutch-link: holds gRPC and TLS for one program's use of one daemon. Only the ICD starts it, with
 // a packet socket as its standard input; proto/jobs.proto has what they say to each other.
+#include <grpc/grpc.h>
+
 #include <csignal>
+#include <thread>
 
 #include "client/link/link.h"
 #include "proto/base/files.h"
@@ -18,6 +21,8 @@ int main() try {
   // It ends with its program, which may use the GPU while its whole service is being stopped.
   for (const int signal : {SIGHUP, SIGINT, SIGTERM, SIGPIPE}) std::signal(signal, SIG_IGN);
   PrepareGrpc();
+  // It takes about as long as reading a credential, and is never undone.
+  std::thread(grpc_init).detach();
   link::Serve(std::move(program));
   // Stopping gRPC's threads would only take time.
   _exit(0);

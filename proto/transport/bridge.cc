@@ -144,7 +144,7 @@ absl::Status Bridge::ReceiveAll(const Stream& stream) {
     const size_t bytes = buffer.Length() - sizeof(SegmentHeader);
     char* room = to_owner_.Reserve(bytes);
     if (room == nullptr) return absl::DataLossError("the stream sends more than was acknowledged");
-    for (const auto slice : segment.data) room = std::ranges::copy(slice, room).out;
+    for (const auto slice : segment.data) room = std::copy_n(slice.data(), slice.size(), room);
     received_ += bytes;
     if (bytes != 0) to_owner_.Commit(bytes);
     if (IsNews(received_)) wake_sender_.Wake();

@@ -236,7 +236,7 @@ TEST_F(Svm, ThereCanBeMoreAllocationsThanAreas) {
   kernel.setArg(1, 1U);
   queue.enqueueNDRangeKernel(kernel, cl::NullRange, 64, 64);
   EXPECT_EQ(
-      Download(cl::Buffer(context, CL_MEM_USE_HOST_PTR, 8, static_cast<void*>(all[5000] + 32))),
+      Download(cl::Buffer(context, cl_mem_flags{CL_MEM_USE_HOST_PTR}, size_t{8}, all[5000] + 32)),
       (Words{5001, 5001}));
   ASSERT_EQ(clEnqueueSVMMemcpy(queue(), CL_TRUE, all[5000], all[4999], 8, 0, nullptr, nullptr),
             CL_SUCCESS);

@@ -8,7 +8,7 @@ def _system_libraries(repository):
             fail("%sRun tools/setup to install what is missing." % found.stderr)
         libraries = [flag[2:] for flag in found.stdout.strip().split(" ") if flag]
         flags = [
-            "-l:lib%s.a" % library if name.endswith("_private") and library in repository.attr.static else "-l" + library
+            "-l:lib%s.a" % library if name.endswith("_private") else "-l" + library
             for library in libraries
         ]
         linkopts = ",".join(["-Wl,--as-needed,--start-group"] + flags + ["--end-group"])
@@ -18,8 +18,7 @@ def _system_libraries(repository):
 system_libraries = repository_rule(
     _system_libraries,
     attrs = {
-        "packages": attr.string_list_dict(doc = "Each target's pkg-config packages."),
-        "static": attr.string_list(doc = "What targets named *_private take from archives."),
+        "packages": attr.string_list_dict(doc = "Each target's pkg-config packages. One named *_private takes archives."),
     },
     local = True,
 )
