@@ -5,7 +5,7 @@ namespace clutch::client {
 namespace {
 
 cl_mem CreateBufferWithProperties(cl_context handle, const cl_mem_properties* list,
-                                  cl_mem_flags flags, size_t size, void* host) {
+                                  cl_mem_flags flags, size_t size, void* host) MAY_UNLOCK {
   Context& context = Context::From(handle);
   auto properties = ReadMemoryProperties(list);
   flags = CheckMemoryFlags(flags);
@@ -20,7 +20,7 @@ cl_mem CreateBufferWithProperties(cl_context handle, const cl_mem_properties* li
   return buffer->Retain();
 }
 
-cl_mem CreateBuffer(cl_context context, cl_mem_flags flags, size_t size, void* host) {
+cl_mem CreateBuffer(cl_context context, cl_mem_flags flags, size_t size, void* host) MAY_UNLOCK {
   return CreateBufferWithProperties(context, nullptr, flags, size, host);
 }
 
@@ -48,7 +48,7 @@ cl_mem CreateSubBuffer(cl_mem handle, cl_mem_flags flags, cl_buffer_create_type 
 }
 
 cl_mem CreatePipe(cl_context handle, cl_mem_flags flags, cl_uint packet_size, cl_uint max_packets,
-                  const cl_pipe_properties* list) {
+                  const cl_pipe_properties* list) MAY_UNLOCK {
   Context& context = Context::From(handle);
   const auto largest_packet = context.Largest<cl_uint>(CL_DEVICE_PIPE_MAX_PACKET_SIZE);
   Require(largest_packet != 0, CL_INVALID_OPERATION);
@@ -119,7 +119,7 @@ void GetMemoryInfo(cl_mem handle, cl_mem_info name, size_t capacity, void* value
   }
 }
 
-void ReleaseMemory(cl_mem handle) {
+void ReleaseMemory(cl_mem handle) MAY_UNLOCK {
   Memory& memory = Memory::From(handle);
   Session& session = memory.session;
   const bool last = memory.references() == 1;

@@ -9,7 +9,7 @@ using HostPointer = std::conditional_t<kDirection == Direction::kUpload, const v
 template <Direction kDirection, cl_command_type kType>
 void EnqueueTransfer(cl_command_queue queue, cl_mem handle, cl_bool blocking, size_t offset,
                      size_t size, HostPointer<kDirection> host, cl_uint wait_count,
-                     const cl_event* waits, cl_event* event) {
+                     const cl_event* waits, cl_event* event) MAY_UNLOCK {
   const Enqueuing call(queue, wait_count, waits, event);
   Memory& buffer = call.Buffer(handle);
   CheckRange(buffer, offset, size);
@@ -46,7 +46,7 @@ void EnqueueRectTransfer(cl_command_queue queue, cl_mem handle, cl_bool blocking
                          const size_t* origin, const size_t* host_origin, const size_t* region,
                          size_t row_pitch, size_t slice_pitch, size_t host_row_pitch,
                          size_t host_slice_pitch, HostPointer<kDirection> host, cl_uint wait_count,
-                         const cl_event* waits, cl_event* event) {
+                         const cl_event* waits, cl_event* event) MAY_UNLOCK {
   const Enqueuing call(queue, wait_count, waits, event);
   Memory& buffer = call.Buffer(handle);
   const Sizes extent = ReadSizes(region);
@@ -70,7 +70,7 @@ void CheckNoOverlap(const Memory& from, const Corner& from_corner, const Memory&
 
 void EnqueueCopy(cl_command_queue queue, cl_mem source, cl_mem target, size_t from_offset,
                  size_t to_offset, size_t size, cl_uint wait_count, const cl_event* waits,
-                 cl_event* event) {
+                 cl_event* event) MAY_UNLOCK {
   const Enqueuing call(queue, wait_count, waits, event);
   Memory& from = call.Buffer(source);
   Memory& to = call.Buffer(target);
@@ -87,7 +87,7 @@ void EnqueueRectCopy(cl_command_queue queue, cl_mem source, cl_mem target,
                      const size_t* from_origin, const size_t* to_origin, const size_t* region,
                      size_t from_row_pitch, size_t from_slice_pitch, size_t to_row_pitch,
                      size_t to_slice_pitch, cl_uint wait_count, const cl_event* waits,
-                     cl_event* event) {
+                     cl_event* event) MAY_UNLOCK {
   const Enqueuing call(queue, wait_count, waits, event);
   Memory& from = call.Buffer(source);
   Memory& to = call.Buffer(target);
@@ -104,7 +104,7 @@ void EnqueueRectCopy(cl_command_queue queue, cl_mem source, cl_mem target,
 
 void EnqueueFill(cl_command_queue queue, cl_mem handle, const void* pattern, size_t pattern_size,
                  size_t offset, size_t size, cl_uint wait_count, const cl_event* waits,
-                 cl_event* event) {
+                 cl_event* event) MAY_UNLOCK {
   const Enqueuing call(queue, wait_count, waits, event);
   Memory& buffer = call.Buffer(handle);
   CheckRange(buffer, offset, size);
@@ -115,7 +115,7 @@ void EnqueueFill(cl_command_queue queue, cl_mem handle, const void* pattern, siz
 
 void* EnqueueMap(cl_command_queue queue, cl_mem handle, cl_bool blocking, cl_map_flags flags,
                  size_t offset, size_t size, cl_uint wait_count, const cl_event* waits,
-                 cl_event* event) {
+                 cl_event* event) MAY_UNLOCK {
   const Enqueuing call(queue, wait_count, waits, event);
   Memory& buffer = call.Buffer(handle);
   Require(size != 0, CL_INVALID_VALUE);
@@ -124,7 +124,7 @@ void* EnqueueMap(cl_command_queue queue, cl_mem handle, cl_bool blocking, cl_map
 }
 
 void EnqueueUnmap(cl_command_queue queue, cl_mem handle, void* pointer, cl_uint wait_count,
-                  const cl_event* waits, cl_event* event) {
+                  const cl_event* waits, cl_event* event) MAY_UNLOCK {
   const Enqueuing call(queue, wait_count, waits, event);
   Transfer::EnqueueUnmap(CL_COMMAND_UNMAP_MEM_OBJECT, call.queue, call.AnyMemory(handle), pointer,
                          call.Waits(), event);
@@ -132,7 +132,7 @@ void EnqueueUnmap(cl_command_queue queue, cl_mem handle, void* pointer, cl_uint 
 
 void EnqueueMigrate(cl_command_queue queue, cl_uint count, const cl_mem* handles,
                     cl_mem_migration_flags flags, cl_uint wait_count, const cl_event* waits,
-                    cl_event* event) {
+                    cl_event* event) MAY_UNLOCK {
   const Enqueuing call(queue, wait_count, waits, event);
   Require(count != 0 && handles != nullptr, CL_INVALID_VALUE);
   std::vector<Memory*> memories;

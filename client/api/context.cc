@@ -22,8 +22,8 @@ Properties ReadContextProperties(const cl_context_properties* list) {
   return properties;
 }
 
-cl_context NewContext(Properties properties, const std::vector<Device*>& devices, Notify notify,
-                      void* data) {
+cl_context NewContext(const Properties& properties, const std::vector<Device*>& devices,
+                      Notify notify, void* data) MAY_UNLOCK {
   Platform& platform =
       properties.platform != nullptr ? *properties.platform : devices.front()->platform;
   std::vector<std::shared_ptr<Device>> members;
@@ -52,23 +52,23 @@ cl_context NewContext(Properties properties, const std::vector<Device*>& devices
 }
 
 cl_context CreateContext(const cl_context_properties* list, cl_uint count,
-                         const cl_device_id* handles, Notify notify, void* data) {
+                         const cl_device_id* handles, Notify notify, void* data) MAY_UNLOCK {
   Require(handles != nullptr && count != 0 && (notify != nullptr || data == nullptr),
           CL_INVALID_VALUE);
-  Properties properties = ReadContextProperties(list);
+  const Properties properties = ReadContextProperties(list);
   std::vector<Device*> devices;
   for (cl_device_id handle : std::span(handles, count)) devices.push_back(&Device::From(handle));
-  return NewContext(std::move(properties), devices, notify, data);
+  return NewContext(properties, devices, notify, data);
 }
 
 cl_context CreateContextFromType(const cl_context_properties* list, cl_device_type type,
-                                 Notify notify, void* data) {
+                                 Notify notify, void* data) MAY_UNLOCK {
   Require(notify != nullptr || data == nullptr, CL_INVALID_VALUE);
-  Properties properties = ReadContextProperties(list);
+  const Properties properties = ReadContextProperties(list);
   CheckDeviceType(type);
   const auto devices = Platform::FromOrDefault(properties.platform).DevicesOfType(type);
   Require(!devices.empty(), CL_DEVICE_NOT_FOUND);
-  return NewContext(std::move(properties), devices, notify, data);
+  return NewContext(properties, devices, notify, data);
 }
 
 void GetContextInfo(cl_context handle, cl_context_info name, size_t capacity, void* value,

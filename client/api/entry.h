@@ -30,7 +30,7 @@ struct Wrapper;
 template <typename... Parameters, void (*kFunction)(Parameters...)>
 struct Wrapper<kFunction> {
   static cl_int CL_API_CALL Call(Parameters... arguments) noexcept {
-    return Guarded([&] { kFunction(arguments...); });
+    return Guarded([&]() MAY_UNLOCK { kFunction(arguments...); });
   }
 };
 
@@ -38,7 +38,7 @@ template <typename Result, typename... Parameters, Result* (*kFunction)(Paramete
 struct Wrapper<kFunction> {
   static Result* CL_API_CALL Call(Parameters... arguments, cl_int* error) noexcept {
     Result* result = nullptr;
-    const cl_int code = Guarded([&] { result = kFunction(arguments...); });
+    const cl_int code = Guarded([&]() MAY_UNLOCK { result = kFunction(arguments...); });
     if (error != nullptr) *error = code;
     return result;
   }

@@ -3,7 +3,7 @@
 namespace clutch::client {
 namespace {
 
-void WaitForEvents(cl_uint count, const cl_event* events) {
+void WaitForEvents(cl_uint count, const cl_event* events) MAY_UNLOCK {
   Require(count != 0 && events != nullptr, CL_INVALID_VALUE);
   WaitList commands;
   for (cl_event event : std::span(events, count)) {
@@ -26,7 +26,8 @@ Command& Current(cl_event event) {
   return command;
 }
 
-void GetEventInfo(cl_event event, cl_event_info name, size_t capacity, void* value, size_t* size) {
+void GetEventInfo(cl_event event, cl_event_info name, size_t capacity, void* value,
+                  size_t* size) MAY_UNLOCK {
   const Command& command = Current(event);
   const InfoResult result = {capacity, value, size};
   switch (name) {
@@ -61,7 +62,8 @@ void GetEventProfilingInfo(cl_event event, cl_profiling_info name, size_t capaci
   InfoResult{capacity, value, size}.Value<cl_ulong>(command.times()[index]);
 }
 
-void SetEventCallback(cl_event event, cl_int trigger, Command::Callback function, void* data) {
+void SetEventCallback(cl_event event, cl_int trigger, Command::Callback function,
+                      void* data) MAY_UNLOCK {
   Command& command = Current(event);
   Require(function != nullptr && trigger >= CL_COMPLETE && trigger <= CL_SUBMITTED,
           CL_INVALID_VALUE);

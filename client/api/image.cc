@@ -69,7 +69,7 @@ bool IsImageType(cl_mem_object_type type) {
 }
 
 const std::vector<cl_image_format>& SupportedFormats(Context& context, cl_mem_flags flags,
-                                                     cl_mem_object_type type) {
+                                                     cl_mem_object_type type) MAY_UNLOCK {
   flags &= kKernelAccess | CL_MEM_KERNEL_READ_AND_WRITE;
   if (const auto known = context.image_formats.find({flags, type});
       known != context.image_formats.end())
@@ -142,7 +142,7 @@ void SetPitches(ImageShape& shape, bool has_storage) {
 
 cl_mem CreateImageWithProperties(cl_context handle, const cl_mem_properties* list,
                                  cl_mem_flags flags, const cl_image_format* format,
-                                 const cl_image_desc* description, void* host) {
+                                 const cl_image_desc* description, void* host) MAY_UNLOCK {
   Context& context = Context::From(handle);
   auto properties = ReadMemoryProperties(list);
   Require(context.Largest<cl_bool>(CL_DEVICE_IMAGE_SUPPORT), CL_INVALID_OPERATION);
@@ -176,13 +176,13 @@ cl_mem CreateImageWithProperties(cl_context handle, const cl_mem_properties* lis
 }
 
 cl_mem CreateImage(cl_context context, cl_mem_flags flags, const cl_image_format* format,
-                   const cl_image_desc* description, void* host) {
+                   const cl_image_desc* description, void* host) MAY_UNLOCK {
   return CreateImageWithProperties(context, nullptr, flags, format, description, host);
 }
 
 // OpenCL 1.1 has no descriptor, and calls its faults CL_INVALID_IMAGE_SIZE.
 cl_mem CreateOldImage(cl_context context, cl_mem_flags flags, const cl_image_format* format,
-                      const cl_image_desc& description, void* host) {
+                      const cl_image_desc& description, void* host) MAY_UNLOCK {
   try {
     return CreateImage(context, flags, format, &description, host);
   } catch (const Refusal& refusal) {
@@ -191,21 +191,22 @@ cl_mem CreateOldImage(cl_context context, cl_mem_flags flags, const cl_image_for
 }
 
 cl_mem CreateImage2d(cl_context context, cl_mem_flags flags, const cl_image_format* format,
-                     size_t width, size_t height, size_t row_pitch, void* host) {
+                     size_t width, size_t height, size_t row_pitch, void* host) MAY_UNLOCK {
   return CreateOldImage(context, flags, format,
                         {CL_MEM_OBJECT_IMAGE2D, width, height, 0, 0, row_pitch}, host);
 }
 
 cl_mem CreateImage3d(cl_context context, cl_mem_flags flags, const cl_image_format* format,
                      size_t width, size_t height, size_t depth, size_t row_pitch,
-                     size_t slice_pitch, void* host) {
+                     size_t slice_pitch, void* host) MAY_UNLOCK {
   return CreateOldImage(context, flags, format,
                         {CL_MEM_OBJECT_IMAGE3D, width, height, depth, 0, row_pitch, slice_pitch},
                         host);
 }
 
 void GetSupportedImageFormats(cl_context handle, cl_mem_flags flags, cl_mem_object_type type,
-                              cl_uint capacity, cl_image_format* formats, cl_uint* count) {
+                              cl_uint capacity, cl_image_format* formats,
+                              cl_uint* count) MAY_UNLOCK {
   Context& context = Context::From(handle);
   CheckMemoryFlags(flags & ~CL_MEM_KERNEL_READ_AND_WRITE);
   Require(IsImageType(type) && (formats == nullptr || capacity != 0), CL_INVALID_VALUE);

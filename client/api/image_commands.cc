@@ -17,7 +17,7 @@ template <Direction kDirection, cl_command_type kType, typename Pointer>
 void EnqueueImageTransfer(cl_command_queue queue, cl_mem handle, cl_bool blocking,
                           const size_t* origin, const size_t* region, size_t row_pitch,
                           size_t slice_pitch, Pointer host, cl_uint wait_count,
-                          const cl_event* waits, cl_event* event) {
+                          const cl_event* waits, cl_event* event) MAY_UNLOCK {
   const Enqueuing call(queue, wait_count, waits, event);
   Memory& image = call.Image(handle);
   const Sizes extent = ReadSizes(region);
@@ -40,7 +40,7 @@ void EnqueueImageTransfer(cl_command_queue queue, cl_mem handle, cl_bool blockin
 
 void EnqueueCopyImage(cl_command_queue queue, cl_mem source, cl_mem target,
                       const size_t* from_origin, const size_t* to_origin, const size_t* region,
-                      cl_uint wait_count, const cl_event* waits, cl_event* event) {
+                      cl_uint wait_count, const cl_event* waits, cl_event* event) MAY_UNLOCK {
   const Enqueuing call(queue, wait_count, waits, event);
   Memory& from = call.Image(source);
   Memory& to = call.Image(target);
@@ -82,7 +82,8 @@ struct LinearCopy {
 
 void EnqueueCopyImageToBuffer(cl_command_queue queue, cl_mem image, cl_mem buffer,
                               const size_t* origin, const size_t* region, size_t offset,
-                              cl_uint wait_count, const cl_event* waits, cl_event* event) {
+                              cl_uint wait_count, const cl_event* waits,
+                              cl_event* event) MAY_UNLOCK {
   const Enqueuing call(queue, wait_count, waits, event);
   const LinearCopy copy(call, image, origin, region, buffer, offset);
   call.AddCopy(CL_COMMAND_COPY_IMAGE_TO_BUFFER, *copy.image, copy.in_image, copy.buffer,
@@ -91,7 +92,7 @@ void EnqueueCopyImageToBuffer(cl_command_queue queue, cl_mem image, cl_mem buffe
 
 void EnqueueCopyBufferToImage(cl_command_queue queue, cl_mem buffer, cl_mem image, size_t offset,
                               const size_t* origin, const size_t* region, cl_uint wait_count,
-                              const cl_event* waits, cl_event* event) {
+                              const cl_event* waits, cl_event* event) MAY_UNLOCK {
   const Enqueuing call(queue, wait_count, waits, event);
   const LinearCopy copy(call, image, origin, region, buffer, offset);
   call.AddCopy(CL_COMMAND_COPY_BUFFER_TO_IMAGE, copy.buffer, copy.in_buffer, *copy.image,
@@ -100,7 +101,7 @@ void EnqueueCopyBufferToImage(cl_command_queue queue, cl_mem buffer, cl_mem imag
 
 void EnqueueFillImage(cl_command_queue queue, cl_mem handle, const void* color,
                       const size_t* origin, const size_t* region, cl_uint wait_count,
-                      const cl_event* waits, cl_event* event) {
+                      const cl_event* waits, cl_event* event) MAY_UNLOCK {
   const Enqueuing call(queue, wait_count, waits, event);
   Memory& image = call.Image(handle);
   Require(color != nullptr, CL_INVALID_VALUE);
@@ -114,7 +115,7 @@ void EnqueueFillImage(cl_command_queue queue, cl_mem handle, const void* color,
 void* EnqueueMapImage(cl_command_queue queue, cl_mem handle, cl_bool blocking, cl_map_flags flags,
                       const size_t* origin, const size_t* region, size_t* row_pitch,
                       size_t* slice_pitch, cl_uint wait_count, const cl_event* waits,
-                      cl_event* event) {
+                      cl_event* event) MAY_UNLOCK {
   const Enqueuing call(queue, wait_count, waits, event);
   Memory& image = call.Image(handle);
   const Sizes extent = ReadSizes(region);

@@ -103,7 +103,7 @@ void GetKernelWorkGroupInfo(cl_kernel handle, cl_device_id device, cl_kernel_wor
 
 void GetKernelSubGroupInfo(cl_kernel handle, cl_device_id device_handle,
                            cl_kernel_sub_group_info name, size_t input_size, const void* input,
-                           size_t capacity, void* value, size_t* size) {
+                           size_t capacity, void* value, size_t* size) MAY_UNLOCK {
   const Kernel& kernel = Kernel::From(handle);
   const Device& device = kernel.context->OwnDevice(DeviceOf(kernel, device_handle).handle());
   Require(input_size <= sizeof(Sizes), CL_INVALID_VALUE);
@@ -121,7 +121,7 @@ void GetKernelSubGroupInfo(cl_kernel handle, cl_device_id device_handle,
 
 void EnqueueNdRange(cl_command_queue queue, cl_kernel handle, cl_uint dimensions,
                     const size_t* offset, const size_t* global, const size_t* local,
-                    cl_uint wait_count, const cl_event* waits, cl_event* event) {
+                    cl_uint wait_count, const cl_event* waits, cl_event* event) MAY_UNLOCK {
   const Enqueuing call(queue, wait_count, waits, event);
   Kernel& kernel = Kernel::From(handle);
   Require(dimensions >= 1 && dimensions <= 3, CL_INVALID_WORK_DIMENSION);
@@ -134,7 +134,7 @@ void EnqueueNdRange(cl_command_queue queue, cl_kernel handle, cl_uint dimensions
 }
 
 void EnqueueTask(cl_command_queue queue, cl_kernel kernel, cl_uint wait_count,
-                 const cl_event* waits, cl_event* event) {
+                 const cl_event* waits, cl_event* event) MAY_UNLOCK {
   const Enqueuing call(queue, wait_count, waits, event);
   Kernel::From(kernel).Launch(CL_COMMAND_TASK, call.queue, {.local = Sizes{1, 1, 1}}, call.Waits(),
                               event);
@@ -145,7 +145,7 @@ void EnqueueTask(cl_command_queue queue, cl_kernel kernel, cl_uint wait_count,
 void EnqueueNativeKernel(cl_command_queue queue, void(CL_CALLBACK* function)(void*),
                          void* arguments, size_t bytes, cl_uint count, const cl_mem* handles,
                          const void** locations, cl_uint wait_count, const cl_event* waits,
-                         cl_event* event) {
+                         cl_event* event) MAY_UNLOCK {
   const Enqueuing call(queue, wait_count, waits, event);
   Require(function != nullptr && (arguments == nullptr) == (bytes == 0) &&
               (count == 0 || arguments != nullptr) && (count == 0) == (handles == nullptr) &&
@@ -167,11 +167,11 @@ void EnqueueNativeKernel(cl_command_queue queue, void(CL_CALLBACK* function)(voi
   }
 
   WaitList previous = call.Waits();
-  const auto then = [&](std::shared_ptr<Command> command, cl_event* result = nullptr) {
+  const auto then = [&](std::shared_ptr<Command> command, cl_event* result = nullptr) MAY_UNLOCK {
     call.queue.Enqueue(command, previous, false, result);
     previous = {std::move(command)};
   };
-  const auto move = [&](Direction direction) {
+  const auto move = [&](Direction direction) MAY_UNLOCK {
     for (const auto& buffer : buffers) {
       then(Transfer::ForMap(CL_COMMAND_NATIVE_KERNEL, direction, *buffer,
                             {{}, {buffer->size, 1, 1}}, true));

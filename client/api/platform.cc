@@ -14,7 +14,7 @@ void List(const std::vector<Handle>& all, cl_uint capacity, Handle* handles, cl_
   if (handles != nullptr) std::copy_n(all.begin(), std::min<size_t>(capacity, all.size()), handles);
 }
 
-void GetPlatformIds(cl_uint capacity, cl_platform_id* platforms, cl_uint* count) {
+void GetPlatformIds(cl_uint capacity, cl_platform_id* platforms, cl_uint* count) MAY_UNLOCK {
   // Callers count first, and the list that they ask for next must be as long.
   static bool counted = false;
   if (!std::exchange(counted, false) || platforms == nullptr) Platform::Discover();
@@ -23,12 +23,12 @@ void GetPlatformIds(cl_uint capacity, cl_platform_id* platforms, cl_uint* count)
 }
 
 void GetPlatformInfo(cl_platform_id platform, cl_platform_info name, size_t capacity, void* value,
-                     size_t* size) {
+                     size_t* size) MAY_UNLOCK {
   InfoResult{capacity, value, size}.From(Platform::FromOrDefault(platform).info, name);
 }
 
 void GetDeviceIds(cl_platform_id handle, cl_device_type type, cl_uint capacity,
-                  cl_device_id* devices, cl_uint* count) {
+                  cl_device_id* devices, cl_uint* count) MAY_UNLOCK {
   const Platform& platform = Platform::FromOrDefault(handle);
   CheckDeviceType(type);
   List(HandlesOf(platform.DevicesOfType(type)), capacity, devices, count, CL_DEVICE_NOT_FOUND);
@@ -62,7 +62,7 @@ std::span<const cl_device_partition_property> PartitionList(
 }
 
 void CreateSubDevices(cl_device_id handle, const cl_device_partition_property* properties,
-                      cl_uint capacity, cl_device_id* devices, cl_uint* count) {
+                      cl_uint capacity, cl_device_id* devices, cl_uint* count) MAY_UNLOCK {
   constexpr cl_uint kMaxSubDevices = 1 << 16;
   const std::shared_ptr<Device> parent = Device::From(handle).Share();
   Require(devices == nullptr || capacity != 0, CL_INVALID_VALUE);
@@ -94,7 +94,7 @@ void RetainDevice(cl_device_id handle) {
   if (Device& device = Device::From(handle); device.parent) device.Retain();
 }
 
-void ReleaseDevice(cl_device_id handle) {
+void ReleaseDevice(cl_device_id handle) MAY_UNLOCK {
   if (Device& device = Device::From(handle); device.parent) device.Release();
 }
 

@@ -18,7 +18,7 @@ Program::Devices ReadDevices(const Program::Devices& allowed, cl_uint count,
 }
 
 cl_program CreateFromSource(cl_context handle, cl_uint count, const char** strings,
-                            const size_t* lengths) {
+                            const size_t* lengths) MAY_UNLOCK {
   Context& context = Context::From(handle);
   Require(count != 0 && strings != nullptr, CL_INVALID_VALUE);
   std::string source;
@@ -33,7 +33,7 @@ cl_program CreateFromSource(cl_context handle, cl_uint count, const char** strin
 
 cl_program CreateFromBinaries(cl_context handle, cl_uint count, const cl_device_id* handles,
                               const size_t* lengths, const unsigned char** binaries,
-                              cl_int* verdicts) {
+                              cl_int* verdicts) MAY_UNLOCK {
   Context& context = Context::From(handle);
   Require(count != 0 && lengths != nullptr && binaries != nullptr, CL_INVALID_VALUE);
   Program::Devices devices = ReadDevices(context.devices, count, handles);
@@ -55,7 +55,7 @@ bool TakesIl(const Context& context) {
   });
 }
 
-cl_program CreateFromIl(cl_context handle, const void* il, size_t length) {
+cl_program CreateFromIl(cl_context handle, const void* il, size_t length) MAY_UNLOCK {
   Context& context = Context::From(handle);
   Require(TakesIl(context), CL_INVALID_OPERATION);
   Require(il != nullptr && length != 0, CL_INVALID_VALUE);
@@ -65,7 +65,7 @@ cl_program CreateFromIl(cl_context handle, const void* il, size_t length) {
 }
 
 cl_program CreateFromBuiltIns(cl_context handle, cl_uint count, const cl_device_id* handles,
-                              const char* names) {
+                              const char* names) MAY_UNLOCK {
   Context& context = Context::From(handle);
   Require(count != 0 && names != nullptr, CL_INVALID_VALUE);
   return Program::Create(context, wire::CreateProgram::BUILT_IN,
@@ -74,7 +74,7 @@ cl_program CreateFromBuiltIns(cl_context handle, cl_uint count, const cl_device_
 }
 
 // Builds are over when their calls return, so the application is told at once.
-void Tell(BuildNotify notify, Program& program, void* data) {
+void Tell(BuildNotify notify, Program& program, void* data) MAY_UNLOCK {
   if (notify == nullptr) return;
   const std::shared_ptr<Program> alive = program.Share();
   const Unlocked unlocked;
@@ -83,7 +83,7 @@ void Tell(BuildNotify notify, Program& program, void* data) {
 
 void RunBuild(wire::Build::Step step, Program& program, cl_uint count, const cl_device_id* handles,
               const char* options, const std::vector<Program::Header>& headers, BuildNotify notify,
-              void* data) {
+              void* data) MAY_UNLOCK {
   Require(notify != nullptr || data == nullptr, CL_INVALID_VALUE);
   const Program::Devices targets = ReadDevices(program.devices, count, handles);
   Require(!program.building && program.kernel_count == 0 && program.kind, CL_INVALID_OPERATION);
@@ -93,13 +93,13 @@ void RunBuild(wire::Build::Step step, Program& program, cl_uint count, const cl_
 }
 
 void BuildProgram(cl_program program, cl_uint count, const cl_device_id* devices,
-                  const char* options, BuildNotify notify, void* data) {
+                  const char* options, BuildNotify notify, void* data) MAY_UNLOCK {
   RunBuild(wire::Build::BUILD, Program::From(program), count, devices, options, {}, notify, data);
 }
 
 void CompileProgram(cl_program handle, cl_uint count, const cl_device_id* devices,
                     const char* options, cl_uint header_count, const cl_program* header_programs,
-                    const char** names, BuildNotify notify, void* data) {
+                    const char** names, BuildNotify notify, void* data) MAY_UNLOCK {
   Program& program = Program::From(handle);
   Require((header_count == 0) == (header_programs == nullptr) &&
               (header_count == 0) == (names == nullptr),
@@ -118,7 +118,7 @@ cl_program CL_API_CALL LinkProgram(cl_context handle, cl_uint count, const cl_de
                                    const cl_program* input_handles, BuildNotify notify, void* data,
                                    cl_int* error) {
   cl_program result = nullptr;
-  const cl_int code = Guarded([&] {
+  const cl_int code = Guarded([&]() MAY_UNLOCK {
     Context& context = Context::From(handle);
     Require(input_count != 0 && input_handles != nullptr && (notify != nullptr || data == nullptr),
             CL_INVALID_VALUE);
@@ -141,7 +141,7 @@ cl_program CL_API_CALL LinkProgram(cl_context handle, cl_uint count, const cl_de
   return result;
 }
 
-void GetBinaries(Program& program, const InfoResult& result) {
+void GetBinaries(Program& program, const InfoResult& result) MAY_UNLOCK {
   const size_t bytes = program.devices.size() * sizeof(char*);
   if (result.size != nullptr) *result.size = bytes;
   if (result.value == nullptr) return;
@@ -153,7 +153,7 @@ void GetBinaries(Program& program, const InfoResult& result) {
 }
 
 void GetProgramInfo(cl_program handle, cl_program_info name, size_t capacity, void* value,
-                    size_t* size) {
+                    size_t* size) MAY_UNLOCK {
   Program& program = Program::From(handle);
   const InfoResult result = {capacity, value, size};
   switch (name) {
@@ -196,7 +196,7 @@ void GetProgramBuildInfo(cl_program handle, cl_device_id device_handle, cl_progr
 }
 
 void SetSpecializationConstant(cl_program handle, cl_uint constant, size_t size,
-                               const void* value) {
+                               const void* value) MAY_UNLOCK {
   Program& program = Program::From(handle);
   Require(TakesIl(*program.context), CL_INVALID_OPERATION);
   Require(program.kind == wire::CreateProgram::IL, CL_INVALID_PROGRAM);

@@ -5,7 +5,7 @@ namespace {
 
 cl_command_queue NewQueue(cl_context context_handle, cl_device_id device_handle,
                           cl_command_queue_properties flags,
-                          std::vector<cl_queue_properties> properties) {
+                          std::vector<cl_queue_properties> properties) MAY_UNLOCK {
   Context& context = Context::From(context_handle);
   Device& device = context.OwnDevice(device_handle);
   constexpr cl_command_queue_properties kKnown = 2 * CL_QUEUE_ON_DEVICE_DEFAULT - 1;
@@ -17,12 +17,12 @@ cl_command_queue NewQueue(cl_context context_handle, cl_device_id device_handle,
 }
 
 cl_command_queue CreateQueue(cl_context context, cl_device_id device,
-                             cl_command_queue_properties flags) {
+                             cl_command_queue_properties flags) MAY_UNLOCK {
   return NewQueue(context, device, flags, {});
 }
 
 cl_command_queue CreateQueueWithProperties(cl_context context, cl_device_id device,
-                                           const cl_queue_properties* list) {
+                                           const cl_queue_properties* list) MAY_UNLOCK {
   cl_command_queue_properties flags = 0;
   bool has_size = false;
   auto properties = ReadProperties(list, CL_INVALID_VALUE, [&](auto name, auto value) {
@@ -59,25 +59,26 @@ void GetQueueInfo(cl_command_queue handle, cl_command_queue_info name, size_t ca
 // Each command is sent as soon as it can be.
 void Flush(cl_command_queue queue) { Queue::From(queue).context->session.RequireAlive(); }
 
-void Finish(cl_command_queue queue) { Queue::From(queue).Share()->Finish(); }
+void Finish(cl_command_queue queue) MAY_UNLOCK { Queue::From(queue).Share()->Finish(); }
 
 template <cl_command_type kType>
 void EnqueueMarkerOfType(cl_command_queue queue, cl_uint wait_count, const cl_event* waits,
-                         cl_event* event) {
+                         cl_event* event) MAY_UNLOCK {
   Enqueuing(queue, wait_count, waits, event).Add(std::make_shared<Marker>(kType));
 }
 
-void EnqueueMarker(cl_command_queue queue, cl_event* event) {
+void EnqueueMarker(cl_command_queue queue, cl_event* event) MAY_UNLOCK {
   Queue::From(queue);
   Require(event != nullptr, CL_INVALID_VALUE);
   EnqueueMarkerOfType<CL_COMMAND_MARKER>(queue, 0, nullptr, event);
 }
 
-void EnqueueBarrier(cl_command_queue queue) {
+void EnqueueBarrier(cl_command_queue queue) MAY_UNLOCK {
   EnqueueMarkerOfType<CL_COMMAND_BARRIER>(queue, 0, nullptr, nullptr);
 }
 
-void EnqueueWaitForEvents(cl_command_queue queue, cl_uint count, const cl_event* events) {
+void EnqueueWaitForEvents(cl_command_queue queue, cl_uint count,
+                          const cl_event* events) MAY_UNLOCK {
   Queue::From(queue);
   Require(count != 0 && events != nullptr, CL_INVALID_VALUE);
   for (cl_event event : std::span(events, count)) Command::From(event);

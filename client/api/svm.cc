@@ -8,7 +8,8 @@
 namespace clutch::client {
 namespace {
 
-void* SvmAlloc(cl_context handle, cl_svm_mem_flags flags, size_t size, cl_uint alignment) {
+void* SvmAlloc(cl_context handle, cl_svm_mem_flags flags, size_t size,
+               cl_uint alignment) MAY_UNLOCK {
   Context& context = Context::From(handle);
   cl_device_svm_capabilities needed = CL_DEVICE_SVM_COARSE_GRAIN_BUFFER;
   if (flags & CL_MEM_SVM_FINE_GRAIN_BUFFER) needed |= CL_DEVICE_SVM_FINE_GRAIN_BUFFER;
@@ -56,7 +57,8 @@ Sizes OriginOf(const void* pointer, const Memory& svm) {
 
 void EnqueueSvmFree(cl_command_queue queue, cl_uint count, void** pointers,
                     void(CL_CALLBACK* free_function)(cl_command_queue, cl_uint, void**, void*),
-                    void* data, cl_uint wait_count, const cl_event* waits, cl_event* event) {
+                    void* data, cl_uint wait_count, const cl_event* waits,
+                    cl_event* event) MAY_UNLOCK {
   const SvmCall call(queue, wait_count, waits, event);
   Require((count == 0) == (pointers == nullptr), CL_INVALID_VALUE);
   cl_context context = call.queue.context->handle();
@@ -68,7 +70,8 @@ void EnqueueSvmFree(cl_command_queue queue, cl_uint count, void** pointers,
 }
 
 void EnqueueSvmCopy(cl_command_queue queue, cl_bool blocking, void* target, const void* source,
-                    size_t size, cl_uint wait_count, const cl_event* waits, cl_event* event) {
+                    size_t size, cl_uint wait_count, const cl_event* waits,
+                    cl_event* event) MAY_UNLOCK {
   constexpr cl_command_type kType = CL_COMMAND_SVM_MEMCPY;
   const SvmCall call(queue, wait_count, waits, event);
   Memory* to = call.MaybeSvm(target, size);
@@ -95,7 +98,8 @@ void EnqueueSvmCopy(cl_command_queue queue, cl_bool blocking, void* target, cons
 }
 
 void EnqueueSvmFill(cl_command_queue queue, void* pointer, const void* pattern, size_t pattern_size,
-                    size_t size, cl_uint wait_count, const cl_event* waits, cl_event* event) {
+                    size_t size, cl_uint wait_count, const cl_event* waits,
+                    cl_event* event) MAY_UNLOCK {
   const SvmCall call(queue, wait_count, waits, event);
   Memory& svm = call.Svm(pointer, size);
   const Sizes origin = OriginOf(pointer, svm);
@@ -104,7 +108,8 @@ void EnqueueSvmFill(cl_command_queue queue, void* pointer, const void* pattern, 
 }
 
 void EnqueueSvmMap(cl_command_queue queue, cl_bool blocking, cl_map_flags flags, void* pointer,
-                   size_t size, cl_uint wait_count, const cl_event* waits, cl_event* event) {
+                   size_t size, cl_uint wait_count, const cl_event* waits,
+                   cl_event* event) MAY_UNLOCK {
   const SvmCall call(queue, wait_count, waits, event);
   Require(size != 0, CL_INVALID_VALUE);
   Memory& svm = call.Svm(pointer, size);
@@ -112,7 +117,7 @@ void EnqueueSvmMap(cl_command_queue queue, cl_bool blocking, cl_map_flags flags,
 }
 
 void EnqueueSvmUnmap(cl_command_queue queue, void* pointer, cl_uint wait_count,
-                     const cl_event* waits, cl_event* event) {
+                     const cl_event* waits, cl_event* event) MAY_UNLOCK {
   const SvmCall call(queue, wait_count, waits, event);
   Memory& svm = call.Svm(pointer, 1);
   if (!svm.maps.contains(pointer)) return call.Add(std::make_shared<Marker>(CL_COMMAND_SVM_UNMAP));
@@ -121,7 +126,7 @@ void EnqueueSvmUnmap(cl_command_queue queue, void* pointer, cl_uint wait_count,
 
 void EnqueueSvmMigrate(cl_command_queue queue, cl_uint count, const void** pointers,
                        const size_t* sizes, cl_mem_migration_flags flags, cl_uint wait_count,
-                       const cl_event* waits, cl_event* event) {
+                       const cl_event* waits, cl_event* event) MAY_UNLOCK {
   const SvmCall call(queue, wait_count, waits, event);
   Require(count != 0 && pointers != nullptr, CL_INVALID_VALUE);
   std::vector<Memory*> memories;

@@ -38,7 +38,7 @@ void Platform::Discover() {
   static SingleFlight& discovery = *new SingleFlight;
   discovery.Run([]() MAY_UNLOCK {
     for (Connection* connection : Connection::ContactMissing()) AddPlatforms(*connection);
-    std::ranges::stable_partition(Platforms(), HasGpu);
+    std::stable_partition(Platforms().begin(), Platforms().end(), HasGpu);
   });
 }
 

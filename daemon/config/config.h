@@ -59,11 +59,11 @@ class Settings {
 
   std::shared_ptr<const Config> Get() const {
     const MutexLock lock(mutex_);
-    return config_ ABSL_GUARDED_BY(mutex_);
+    return config_;
   }
   void Replace(Config config) {
     const MutexLock lock(mutex_);
-    config_ ABSL_GUARDED_BY(mutex_) = std::make_shared<Config>(std::move(config));
+    config_ = std::make_shared<Config>(std::move(config));
   }
 
  private:

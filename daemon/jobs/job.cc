@@ -45,6 +45,7 @@ absl::StatusOr<std::shared_ptr<Job>> Job::Create(Terms terms, const Quota& quota
   // A worker that has gone already is found by Supervise().
   job->worker_->Send(assignment, ends.second.Descriptors()).IgnoreError();
   if (job->terms.shared_memory) {
+    const MutexLock lock(job->mutex_);
     job->client_end_ = std::move(ends.first);
   } else {
     ASSIGN_OR_RETURN(job->bridge_, Bridge::Create(std::move(ends.first)));
