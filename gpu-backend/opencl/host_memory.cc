@@ -95,22 +95,21 @@ bool UsesHostPointersInPlace(cl_device_id device) {
          });
 }
 
-absl::StatusOr<Pin> Pin::Create(cl_context context, cl_device_id device, std::span<char> pages) {
-  absl::StatusOr<Queue> queue = CreateQueue(context, device);
-  if (!queue.ok()) return queue.status();
+absl::StatusOr<Pin> Pin::Create(cl_context context, std::shared_ptr<Queue> queue,
+                                std::span<char> pages) {
   absl::StatusOr<Memory> buffer = Wrap(context, pages);
   if (!buffer.ok()) return buffer.status();
   cl_int code = CL_SUCCESS;
   void* mapped = queue->api().clEnqueueMapBuffer(queue->get(), buffer->get(), CL_TRUE, CL_MAP_READ,
                                                  0, pages.size(), 0, nullptr, nullptr, &code);
   if (code != CL_SUCCESS) return Check(code, "clEnqueueMapBuffer");
-  return Pin(*std::move(queue), *std::move(buffer), mapped);
+  return Pin(std::move(queue), *std::move(buffer), mapped);
 }
 
 Pin::~Pin() {
   if (!queue_) return;
-  queue_.api().clEnqueueUnmapMemObject(queue_.get(), buffer_.get(), mapped_, 0, nullptr, nullptr);
-  queue_.api().clFinish(queue_.get());
+  queue_->api().clEnqueueUnmapMemObject(queue_->get(), buffer_.get(), mapped_, 0, nullptr, nullptr);
+  queue_->api().clFinish(queue_->get());
 }
 
 }  // namespace clutch::gpu

@@ -1,6 +1,7 @@
 // How a device reaches the host's pages.
 #pragma once
 
+#include <memory>
 #include <span>
 
 #include "gpu-backend/opencl/opencl.h"
@@ -18,15 +19,17 @@ bool UsesHostPointersInPlace(cl_device_id device);
 // USE_HOST_PTR buffer and keeping that mapped does so on every driver that can.
 class Pin {
  public:
-  static absl::StatusOr<Pin> Create(cl_context context, cl_device_id device, std::span<char> pages);
+  // Pins can share a queue, which costs the driver a thread.
+  static absl::StatusOr<Pin> Create(cl_context context, std::shared_ptr<Queue> queue,
+                                    std::span<char> pages);
   Pin(Pin&&) = default;
   ~Pin();
 
  private:
-  Pin(Queue queue, Memory buffer, void* mapped)
+  Pin(std::shared_ptr<Queue> queue, Memory buffer, void* mapped)
       : queue_(std::move(queue)), buffer_(std::move(buffer)), mapped_(mapped) {}
 
-  Queue queue_;
+  std::shared_ptr<Queue> queue_;
   Memory buffer_;
   void* mapped_;
 };

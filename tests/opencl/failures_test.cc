@@ -199,6 +199,18 @@ TEST_F(Failures, TransfersWorkWhereTheDriverWillNotPin) {
   EXPECT_EQ(Download(Upload(Iota(1 << 18), CL_MEM_ALLOC_HOST_PTR)), Iota(1 << 18));
 }
 
+TEST_F(Failures, PinnedBuffersShareOneOfTheDriversQueues) {
+  const int64_t before = SetFaults(*this, "").queues;
+  std::vector<Words> arrays(20, Iota(1 << 15));
+  std::vector<cl::Buffer> buffers;
+  buffers.reserve(arrays.size());
+  for (Words& array : arrays)
+    buffers.emplace_back(context, CL_MEM_USE_HOST_PTR, array.size() * 4, array.data());
+  EXPECT_EQ(Download(buffers.back()), Iota(1 << 15));
+  // Clearing and first contents have one each too.
+  EXPECT_LE(SetFaults(*this, "").queues, before + 3);
+}
+
 TEST_F(Failures, AReleasedContextLeavesNothingInTheDriver) {
   const auto held = [&] {
     const DriverCounts counts = SetFaults(*this, "");

@@ -124,7 +124,12 @@ Created<Region> Create(const wire::CreateRegion& request, Scope& scope) {
   ASSIGN_OR_RETURN(const auto context, scope.objects.Get<Context>(request.pin_for()));
   if (context->cpu_only) return region;
   // Where the driver will not pin these pages, it copies them.
-  auto pin = gpu::Pin::Create(context->handle.get(), context->devices.front()->handle, all);
+  if (!context->pinning_queue) {
+    auto queue = gpu::CreateQueue(context->handle.get(), context->devices.front()->handle);
+    if (!queue.ok()) return region;
+    context->pinning_queue = std::make_shared<gpu::Queue>(*std::move(queue));
+  }
+  auto pin = gpu::Pin::Create(context->handle.get(), context->pinning_queue, all);
   if (pin.ok()) region->pin.emplace(*std::move(pin));
   return region;
 }

@@ -36,6 +36,7 @@ struct Context {
   bool cpu_only = false;
   gpu::Quirks quirks;
   gpu::Queue clearing_queue;
+  std::shared_ptr<gpu::Queue> pinning_queue;
   // Set if this was a device's spare context. Only the builder's thread uses it.
   std::optional<SparePrograms> spare_programs;
 };
