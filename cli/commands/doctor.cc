@@ -150,7 +150,8 @@ class Examination {
     for (const wire::DeviceSummary& device : list.devices())
       Add("driver", "ok", device.name() + ": " + device.driver());
     for (const std::string& problem : list.problems()) {
-      const bool fatal = list.devices().empty() || absl::StrContains(problem, " at ");
+      const bool fatal =
+          list.devices().empty() || std::ranges::count(list.card_problems(), problem) != 0;
       Add("driver", fatal ? "failed" : "warning", problem,
           "install or repair the driver, then restart clutchd");
     }

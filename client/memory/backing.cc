@@ -10,11 +10,15 @@ namespace {
 
 // A smaller ALLOC_HOST_PTR buffer is not worth pinned pages.
 constexpr size_t kMinPinnedBytes = size_t{64} << 10;
+constexpr size_t kMaxUnpooledPins = 4096;
 
 Block AllocateBlock(Context& context, size_t size, bool pinned) MAY_UNLOCK {
-  if (size > Heap::kMaxPooledBytes)
-    return {Region::Create(context.session, size, pinned ? context.id : 0), 0, size};
   Heap& heap = Heap::Of(context);
+  // Free parts of a pinned slab cannot be given back, and would count against a quota.
+  const bool exact =
+      pinned && context.session.memory_limited() && heap.pinned.size() < kMaxUnpooledPins;
+  if (size > Heap::kMaxPooledBytes || exact)
+    return {Region::Create(context.session, size, pinned ? context.id : 0), 0, size};
   return (pinned ? heap.pinned_buffers : heap.buffers).Allocate(size);
 }
 

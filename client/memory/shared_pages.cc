@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 
 #include "client/process/refusal.h"
+#include "proto/base/text.h"
 
 namespace clutch::client {
 
@@ -23,8 +24,10 @@ SharedPages SharedPages::Create(Session& session, size_t size) {
         session.SendDescriptor(pages.key_, file.get());
         return absl::OkStatus();
       });
-  Require(made.ok(), CL_OUT_OF_HOST_MEMORY);
-  return pages;
+  if (made.ok()) return pages;
+  const Unlocked unlocked;
+  PrintLine("clutch", Message(made));
+  Refuse(CL_OUT_OF_HOST_MEMORY);
 }
 
 absl::Status SharedPages::MapAlsoAt(std::span<char> pages, size_t offset) const {

@@ -98,7 +98,7 @@ absl::Status Hardware::Survey(bool even_if_unchanged) {
   }
   ASSIGN_OR_RETURN(Inventory inventory, TakeInventory(launcher_, libraries_, infos));
   card_problems_ = problems;
-  inventory.problems.insert(inventory.problems.end(), problems.begin(), problems.end());
+  inventory.card_problems.insert(inventory.card_problems.end(), problems.begin(), problems.end());
   if (inventory.devices.empty()) {
     inventory.problems.emplace_back(
         "there is no OpenCL device: install a driver, such as mesa-opencl-icd, or pocl-opencl-icd "
@@ -108,6 +108,7 @@ absl::Status Hardware::Survey(bool even_if_unchanged) {
     Log(absl::StrCat("device ", device.summary.id(), ": ", device.summary.name(), ", ",
                      FormatSize(device.summary.memory_bytes()), ", ", device.summary.driver()));
   }
+  for (const std::string& problem : inventory.card_problems) Log(problem);
   for (const std::string& problem : inventory.problems) Log(problem);
   const MutexLock lock(mutex_);
   cards_ = std::move(now);
@@ -120,6 +121,10 @@ wire::DeviceList Hardware::Describe() {
   const MutexLock lock(mutex_);
   wire::DeviceList list;
   list.set_sandboxed(launcher_.sandboxes());
+  for (const std::string& problem : inventory_->card_problems) {
+    list.add_problems(problem);
+    list.add_card_problems(problem);
+  }
   for (const std::string& problem : inventory_->problems) list.add_problems(problem);
   for (const ServedDevice& served : inventory_->devices) {
     wire::DeviceSummary& device = *list.add_devices() = served.summary;

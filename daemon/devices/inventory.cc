@@ -162,7 +162,7 @@ absl::StatusOr<Inventory> TakeInventory(Launcher& launcher,
     if (card_served[i] || unmatched_amd_gpu) {
       admitted.amd_cards.push_back(nodes[i]);
     } else {
-      inventory.problems.push_back(absl::StrCat(
+      inventory.card_problems.push_back(absl::StrCat(
           Printable(cards[i].name), " at ", nodes[i].pci.ToString(),
           " has no OpenCL driver: install ROCm's (rocm-opencl-icd) or Mesa's (mesa-opencl-icd)"));
     }

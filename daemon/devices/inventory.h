@@ -19,6 +19,8 @@ struct Inventory {
   std::vector<ServedDevice> devices;
   wire::WorkerSetup setup;
   std::vector<std::string> problems;
+  // Each keeps a card out of service, and is not among the others.
+  std::vector<std::string> card_problems;
 };
 
 // Loads each driver in a worker of its own, so that a broken one spoils no other. Fails only if the

@@ -13,9 +13,6 @@
 namespace clutch {
 namespace {
 
-// The kernel's SCM_MAX_FD.
-constexpr size_t kMaxPacketFds = 253;
-
 struct alignas(cmsghdr) ControlBuffer {
   char bytes[CMSG_SPACE(kMaxPacketFds * sizeof(int))];
 };

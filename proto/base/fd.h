@@ -46,6 +46,8 @@ struct Packet {
 };
 
 inline constexpr std::chrono::milliseconds kForever{-1};
+// The kernel's SCM_MAX_FD.
+inline constexpr size_t kMaxPacketFds = 253;
 inline constexpr size_t kMaxPacketBytes = size_t{192} << 10;
 
 absl::StatusOr<std::pair<Fd, Fd>> PacketSocketPair();

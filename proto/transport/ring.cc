@@ -141,6 +141,10 @@ absl::StatusOr<ChannelHandle> ChannelHandle::FromDescriptors(std::vector<Fd> fds
 }
 
 absl::StatusOr<std::pair<ChannelHandle, ChannelHandle>> CreateChannel(size_t capacity) {
+  // An end's descriptors must fit one packet.
+  if (LargestFileBytes() < (kPageBytes + capacity) / (kMaxPacketFds / 2 - 1))
+    return absl::ResourceExhaustedError(
+        "the limit on file size (ulimit -f) is too low for a job's rings");
   ASSIGN_OR_RETURN(auto forth, CreateRing(capacity));
   ASSIGN_OR_RETURN(auto back, CreateRing(capacity));
   return std::pair(ChannelHandle{std::move(forth.first), std::move(back.first)},

@@ -98,8 +98,9 @@ TEST_P(Guest, ADaemonThatWasDownIsTriedAgain) {
 
 TEST_P(Guest, BuffersMayBeLargerThanTheLimitOnFileSize) {
   ASSERT_TRUE(StartRemote());
-  for (const char* kib : {"10000", "50"})
+  for (const char* kib : {"10000", "36"})
     EXPECT_TRUE(Solves(Program({"limit-file-size", kib}))) << kib;
+  EXPECT_THAT(RunToEnd(Program({"limit-file-size", "1"})).errors, HasSubstr("ulimit -f"));
 }
 
 TEST_P(Guest, APlugInsFinaliserCanUseOpenCl) {

@@ -158,6 +158,7 @@ TEST_F(Cards, ACardWhoseIoctlFailsIsLeftOutOfServiceAndOfTheSandbox) {
   const Json list = Query({"devices"});
   ASSERT_EQ(list["devices"].size(), 1U);
   EXPECT_THAT(list["problems"].at(0), HasSubstr("cannot query its memory: Input/output error"));
+  EXPECT_EQ(list["card_problems"].at(0), list["problems"].at(0));
   Process client(Actor({"hold", "1"}));
   ASSERT_TRUE(client.Await("holding"));
   const fs::path root = "/proc/" + AwaitJob(client, "idle").at("worker_pid").dump() + "/root";
