@@ -44,6 +44,7 @@ system_libraries(
         "seccomp": ["libseccomp"],
         "systemd": ["libsystemd"],
         "toml": ["tomlplusplus"],
+        "worker_private": ["absl_flat_hash_map", "absl_statusor", "absl_str_format", "absl_time", "protobuf", "re2", "zlib", "-lstdc++"],
         "xxhash": ["libxxhash"],
     },
 )

@@ -124,14 +124,7 @@ class Daemon {
   absl::Status FindDevices() {
     const auto start = [this] {
       return hardware_.Start([this](const gpu::PciAddress& card, const std::string& cause) {
-        jobs_.EndAll(
-            [&](const Job& job) {
-              return std::ranges::any_of(
-                  job.terms.inventory->devices, [&](const ServedDevice& device) {
-                    return device.card == card && job.Uses(device.summary.id());
-                  });
-            },
-            cause);
+        jobs_.EndAll([&](const Job& job) { return job.UsesCard(card); }, cause);
         pool_loop_.Wake();
       });
     };
@@ -160,8 +153,11 @@ class Daemon {
 
   std::chrono::milliseconds MaintainPool() {
     if (!draining_) pool_.Maintain();
-    if (jobs_.Running().empty()) return 2s;
-    hardware_.CheckHealth();
+    const std::vector<std::shared_ptr<Job>> running = jobs_.Running();
+    if (running.empty()) return 2s;
+    hardware_.CheckHealth([&](const gpu::PciAddress& card) {
+      return std::ranges::any_of(running, [&](const auto& job) { return job->UsesCard(card); });
+    });
     return 200ms;
   }
 

@@ -35,6 +35,8 @@ struct CardInfo {
   uint64_t vram_bytes = 0;
   uint64_t gtt_bytes = 0;
   bool integrated = false;
+  // The kernel may power it down while nothing uses it.
+  bool can_sleep = false;
 };
 
 // What a card cannot measure is absent.
@@ -48,6 +50,7 @@ struct Sensors {
   std::optional<uint32_t> memory_clock_mhz;
 };
 
+// After kReset, all but the job whose kernel hung can go on.
 enum class Health { kWell, kReset, kLostVram, kGone };
 
 class Monitor {
@@ -55,6 +58,8 @@ class Monitor {
   virtual ~Monitor() = default;
 
   virtual const CardInfo& info() const = 0;
+  // The other two calls would wake it.
+  virtual bool IsAsleep() const = 0;
   virtual Sensors ReadSensors() const = 0;
   // What has happened since the card was opened. Open it again to watch for the next reset.
   virtual Health CheckHealth() const = 0;

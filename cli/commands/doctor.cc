@@ -4,6 +4,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
 #include "cli/commands/admin_client.h"
 #include "cli/commands/commands.h"
 #include "cli/commands/workload.h"
@@ -155,7 +156,29 @@ class Examination {
       Add("driver", fatal ? "failed" : "warning", problem,
           "install or repair the driver, then restart clutchd");
     }
+    CheckNodes(*daemon);
     return !list.devices().empty();
+  }
+
+  void CheckNodes(const AdminClient& daemon) {
+    wire::ListDevicesRequest request;
+    request.set_with_nodes(true);
+    const auto list = daemon.Call(&wire::Admin::Stub::ListDevices, request);
+    if (!list.ok()) return Add("nodes", "failed", Message(list.status()));
+    for (const wire::NodeAccess& node : list->nodes()) {
+      std::vector<std::string> openers(node.users().begin(), node.users().end());
+      for (const std::string& group : node.groups()) openers.push_back("the group " + group);
+      if (node.everyone()) openers = {"everyone"};
+      const std::string detail = absl::StrCat(
+          node.path(), " can be opened by ",
+          openers.empty() ? "root and the daemon alone" : absl::StrJoin(openers, ", "));
+      if (node.everyone() || !node.users().empty()) {
+        Add("nodes", "warning", detail + ", past every quota",
+            "to enforce quotas, close it to them as under \"Device nodes\" in docs/amd.md");
+      } else {
+        Add("nodes", "ok", detail);
+      }
+    }
   }
 
   void CheckKernels() {

@@ -1,12 +1,15 @@
 #include "cli/commands/workload.h"
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 
 namespace clutch::cli {
 
 Workload::Workload(const cl::Device& device) : context(device), queue(context, device) {
   const cl::Program program(
-      context, "kernel void increment(global uint* words) { words[get_global_id(0)] += 1; }", true);
+      context, "kernel void increment(global uint* words) { words[get_global_id(0)] += 1; }");
+  // Left to themselves, the bindings ask for OpenCL C 2.0.
+  program.build("");
   kernel = cl::Kernel(program, "increment");
 }
 
@@ -33,6 +36,11 @@ std::vector<cl::Device> AllDevices() {
 absl::Status Attempt(const std::function<absl::Status()>& work) {
   try {
     return work();
+  } catch (const cl::BuildError& error) {
+    std::string logs;
+    for (const auto& [device, log] : error.getBuildLog()) logs += log;
+    return absl::UnknownError(absl::StrCat("a build failed with OpenCL error ", error.err(), ": ",
+                                           absl::StripAsciiWhitespace(logs)));
   } catch (const cl::Error& error) {
     return absl::UnknownError(
         absl::StrCat(error.what(), " failed with OpenCL error ", error.err()));

@@ -8,7 +8,7 @@ cl_mem CreateBufferWithProperties(cl_context handle, const cl_mem_properties* li
                                   cl_mem_flags flags, size_t size, void* host) MAY_UNLOCK {
   Context& context = Context::From(handle);
   auto properties = ReadMemoryProperties(list);
-  flags = CheckMemoryFlags(flags);
+  flags = CheckMemoryFlags(context, flags);
   Require(size != 0 && size <= context.max_allocation_bytes, CL_INVALID_BUFFER_SIZE);
   CheckHostPointer(flags, host);
   Require(!(flags & CL_MEM_USE_HOST_PTR) || !Heap::Of(context).FindSvm(host) ||
@@ -30,7 +30,7 @@ Memory* VisibleParent(const Memory& memory) {
 }
 
 cl_mem CreateSubBuffer(cl_mem handle, cl_mem_flags flags, cl_buffer_create_type type,
-                       const void* info) {
+                       const void* info) MAY_UNLOCK {
   Memory& parent = Memory::From(handle);
   Require(parent.is_buffer() && VisibleParent(parent) == nullptr, CL_INVALID_MEM_OBJECT);
   flags = InheritFlags(flags, parent);

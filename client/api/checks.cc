@@ -9,8 +9,20 @@ void CheckDeviceType(cl_device_type type) {
   Require((type & kKnown) != 0, CL_INVALID_DEVICE_TYPE);
 }
 
-cl_mem_flags CheckMemoryFlags(cl_mem_flags flags) {
-  Require((flags & ~(kKernelAccess | kHostAccess | kHostPointer)) == 0 &&
+cl_mem_flags CheckMemoryFlags(Context& context, cl_mem_flags flags) {
+  // ROCm's hint for memory that the host maps fast. Clutch's maps do not use the driver's.
+  constexpr cl_mem_flags kUsePersistentMemory = 1 << 6;
+  if (flags & kUsePersistentMemory & ~context.tried_memory_flags) {
+    wire::Call call;
+    call.mutable_try_flags()->set_context(context.id);
+    call.mutable_try_flags()->set_memory(kUsePersistentMemory);
+    context.session.Call(call);
+    context.tried_memory_flags |= kUsePersistentMemory;
+  }
+  Require(
+      !(flags & kUsePersistentMemory) || !(flags & (CL_MEM_USE_HOST_PTR | CL_MEM_ALLOC_HOST_PTR)),
+      CL_INVALID_VALUE);
+  Require((flags & ~(kKernelAccess | kHostAccess | kHostPointer | kUsePersistentMemory)) == 0 &&
               std::popcount(flags & kKernelAccess) <= 1 &&
               std::popcount(flags & kHostAccess) <= 1 &&
               (!(flags & CL_MEM_USE_HOST_PTR) || (flags & kHostPointer) == CL_MEM_USE_HOST_PTR),
@@ -24,7 +36,7 @@ void CheckHostPointer(cl_mem_flags flags, const void* host) {
 }
 
 cl_mem_flags InheritFlags(cl_mem_flags flags, const Memory& parent) {
-  CheckMemoryFlags(flags);
+  CheckMemoryFlags(*parent.context, flags);
   const cl_mem_flags kernel = flags & kKernelAccess;
   const cl_mem_flags host = flags & kHostAccess;
   const cl_mem_flags parent_kernel = parent.flags & (CL_MEM_READ_ONLY | CL_MEM_WRITE_ONLY);

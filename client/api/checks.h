@@ -16,10 +16,10 @@ inline constexpr cl_mem_flags kHostPointer =
 void CheckDeviceType(cl_device_type type);
 
 // Returns the flags with their default filled in.
-cl_mem_flags CheckMemoryFlags(cl_mem_flags flags);
+cl_mem_flags CheckMemoryFlags(Context& context, cl_mem_flags flags) MAY_UNLOCK;
 void CheckHostPointer(cl_mem_flags flags, const void* host);
 // The flags of an object that is made from `parent`.
-cl_mem_flags InheritFlags(cl_mem_flags flags, const Memory& parent);
+cl_mem_flags InheritFlags(cl_mem_flags flags, const Memory& parent) MAY_UNLOCK;
 // No property of memory objects is supported.
 std::vector<cl_mem_properties> ReadMemoryProperties(const cl_mem_properties* list);
 

@@ -1,4 +1,5 @@
 #include "client/api/checks.h"
+#include "proto/base/extensions.h"
 
 namespace clutch::client {
 namespace {
@@ -16,7 +17,9 @@ Properties ReadContextProperties(const cl_context_properties* list) {
     if (name == CL_CONTEXT_PLATFORM) {
       properties.platform = &Platform::From(std::bit_cast<cl_platform_id>(value));
     } else {
-      Require(name == CL_CONTEXT_INTEROP_USER_SYNC, CL_INVALID_PROPERTY);
+      Require(name == CL_CONTEXT_INTEROP_USER_SYNC ||
+                  ExtensionWith(&Extension::context_properties, name),
+              CL_INVALID_PROPERTY);
     }
   });
   return properties;

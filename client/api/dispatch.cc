@@ -1,5 +1,8 @@
 // The dispatch table, and the three symbols that loaders look for.
+#include <algorithm>
+
 #include "client/api/entry.h"
+#include "proto/base/extensions.h"
 
 namespace clutch::client {
 namespace {
@@ -30,17 +33,34 @@ void MarkUnsupported(Slots&... slots) {
   ((slots = Unsupported()), ...);
 }
 
+struct NamedFunction {
+  std::string_view name;
+  void* (*address)();
+};
+
+template <auto kSlot>
+void* AddressIn() {
+  return reinterpret_cast<void*>(dispatch_table.*kSlot);
+}
+
+constexpr NamedFunction kNamedFunctions[] = {
+    // ocl-icd asks for this one by name.
+    {"clGetPlatformInfo", AddressIn<&cl_icd_dispatch::clGetPlatformInfo>},
+    {"clIcdGetPlatformIDsKHR", AddressIn<&cl_icd_dispatch::clGetPlatformIDs>},
+    {"clCreateCommandQueueWithPropertiesKHR",
+     AddressIn<&cl_icd_dispatch::clCreateCommandQueueWithProperties>},
+    {"clCreateProgramWithAssemblyAMD", AssemblyEntry},
+    {"clCreateProgramWithILKHR", AddressIn<&cl_icd_dispatch::clCreateProgramWithIL>},
+    {"clGetKernelSubGroupInfoKHR", AddressIn<&cl_icd_dispatch::clGetKernelSubGroupInfoKHR>}};
+
+static_assert(std::ranges::all_of(kExtensions, [](const Extension& served) {
+  return served.call.empty() ||
+         std::ranges::count(kNamedFunctions, served.call, &NamedFunction::name) == 1;
+}));
+
 void* CL_API_CALL FindExtensionFunction(const char* name) {
-  const cl_icd_dispatch& table = dispatch_table;
-  const std::pair<std::string_view, void*> functions[] = {
-      {"clIcdGetPlatformIDsKHR", reinterpret_cast<void*>(table.clGetPlatformIDs)},
-      {"clGetPlatformInfo", reinterpret_cast<void*>(table.clGetPlatformInfo)},
-      {"clCreateCommandQueueWithPropertiesKHR",
-       reinterpret_cast<void*>(table.clCreateCommandQueueWithProperties)},
-      {"clCreateProgramWithILKHR", reinterpret_cast<void*>(table.clCreateProgramWithIL)},
-      {"clGetKernelSubGroupInfoKHR", reinterpret_cast<void*>(table.clGetKernelSubGroupInfoKHR)}};
-  for (const auto& [known, function] : functions) {
-    if (name != nullptr && known == name) return function;
+  for (const auto& [known, address] : kNamedFunctions) {
+    if (name != nullptr && known == name) return address();
   }
   return nullptr;
 }
@@ -57,13 +77,14 @@ void* CL_API_CALL FindExtensionFunction(const char* name) {
   t.clGetExtensionFunctionAddressForPlatform = [](cl_platform_id, const char* name) {
     return FindExtensionFunction(name);
   };
-  MarkUnsupported(t.clSetCommandQueueProperty, t.clSetDefaultDeviceCommandQueue,
-                  t.clSetProgramReleaseCallback, t.clGetDeviceAndHostTimer, t.clGetHostTimer,
-                  t.clCreateSubDevicesEXT, t.clRetainDeviceEXT, t.clReleaseDeviceEXT,
-                  t.clCreateFromGLBuffer, t.clCreateFromGLTexture, t.clCreateFromGLTexture2D,
-                  t.clCreateFromGLTexture3D, t.clCreateFromGLRenderbuffer, t.clGetGLObjectInfo,
-                  t.clGetGLTextureInfo, t.clEnqueueAcquireGLObjects, t.clEnqueueReleaseGLObjects,
-                  t.clGetGLContextInfoKHR, t.clCreateEventFromGLsyncKHR, t.clCreateFromEGLImageKHR,
+  for (auto& slot : dispatch_table.later_calls) slot = [] { return CL_INVALID_OPERATION; };
+  MarkUnsupported(t.clSetDefaultDeviceCommandQueue, t.clSetProgramReleaseCallback,
+                  t.clGetDeviceAndHostTimer, t.clGetHostTimer, t.clCreateSubDevicesEXT,
+                  t.clRetainDeviceEXT, t.clReleaseDeviceEXT, t.clCreateFromGLBuffer,
+                  t.clCreateFromGLTexture, t.clCreateFromGLTexture2D, t.clCreateFromGLTexture3D,
+                  t.clCreateFromGLRenderbuffer, t.clGetGLObjectInfo, t.clGetGLTextureInfo,
+                  t.clEnqueueAcquireGLObjects, t.clEnqueueReleaseGLObjects, t.clGetGLContextInfoKHR,
+                  t.clCreateEventFromGLsyncKHR, t.clCreateFromEGLImageKHR,
                   t.clEnqueueAcquireEGLObjectsKHR, t.clEnqueueReleaseEGLObjectsKHR,
                   t.clCreateEventFromEGLSyncKHR);
 }

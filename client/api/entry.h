@@ -119,5 +119,7 @@ void AddSamplerEntries(cl_icd_dispatch& table);
 void AddSvmEntries(cl_icd_dispatch& table);
 void AddProgramEntries(cl_icd_dispatch& table);
 void AddKernelEntries(cl_icd_dispatch& table);
+// clCreateProgramWithAssemblyAMD, which has no slot there.
+void* AssemblyEntry();
 
 }  // namespace clutch::client

@@ -148,7 +148,7 @@ cl_mem CreateImageWithProperties(cl_context handle, const cl_mem_properties* lis
   Require(context.Largest<cl_bool>(CL_DEVICE_IMAGE_SUPPORT), CL_INVALID_OPERATION);
   // Programs pass this flag here too, though it belongs to the query of formats.
   flags &= ~CL_MEM_KERNEL_READ_AND_WRITE;
-  const cl_mem_flags own_flags = CheckMemoryFlags(flags);
+  const cl_mem_flags own_flags = CheckMemoryFlags(context, flags);
   Require(format != nullptr && PixelBytes(*format) != 0, CL_INVALID_IMAGE_FORMAT_DESCRIPTOR);
   Require(description != nullptr && IsImageType(description->image_type) &&
               description->num_mip_levels == 0 && description->num_samples == 0,
@@ -208,7 +208,7 @@ void GetSupportedImageFormats(cl_context handle, cl_mem_flags flags, cl_mem_obje
                               cl_uint capacity, cl_image_format* formats,
                               cl_uint* count) MAY_UNLOCK {
   Context& context = Context::From(handle);
-  CheckMemoryFlags(flags & ~CL_MEM_KERNEL_READ_AND_WRITE);
+  CheckMemoryFlags(context, flags & ~CL_MEM_KERNEL_READ_AND_WRITE);
   Require(IsImageType(type) && (formats == nullptr || capacity != 0), CL_INVALID_VALUE);
   const std::vector<cl_image_format>& supported = SupportedFormats(context, flags, type);
   if (count != nullptr) *count = supported.size();

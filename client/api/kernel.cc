@@ -4,13 +4,13 @@
 namespace clutch::client {
 namespace {
 
-Program& Executable(cl_program handle) {
+Program& Executable(cl_program handle) MAY_UNLOCK {
   Program& program = Program::From(handle);
-  Require(program.executable && !program.building, CL_INVALID_PROGRAM_EXECUTABLE);
+  program.RequireExecutable();
   return program;
 }
 
-cl_kernel CreateKernel(cl_program handle, const char* name) {
+cl_kernel CreateKernel(cl_program handle, const char* name) MAY_UNLOCK {
   Program& program = Executable(handle);
   Require(name != nullptr, CL_INVALID_VALUE);
   const auto signature = std::ranges::find(program.signatures, name, &Signature::name);
@@ -19,7 +19,7 @@ cl_kernel CreateKernel(cl_program handle, const char* name) {
 }
 
 void CreateKernelsInProgram(cl_program handle, cl_uint capacity, cl_kernel* kernels,
-                            cl_uint* count) {
+                            cl_uint* count) MAY_UNLOCK {
   Program& program = Executable(handle);
   Require(kernels == nullptr || capacity >= program.signatures.size(), CL_INVALID_VALUE);
   if (count != nullptr) *count = program.signatures.size();
@@ -30,7 +30,7 @@ void CreateKernelsInProgram(cl_program handle, cl_uint capacity, cl_kernel* kern
 
 cl_kernel CloneKernel(cl_kernel kernel) { return Kernel::From(kernel).Clone()->Retain(); }
 
-void SetKernelArg(cl_kernel kernel, cl_uint index, size_t size, const void* value) {
+void SetKernelArg(cl_kernel kernel, cl_uint index, size_t size, const void* value) MAY_UNLOCK {
   Kernel::From(kernel).SetArgument(index, size, value);
 }
 
@@ -47,7 +47,7 @@ void SetKernelArgSvmPointer(cl_kernel kernel, cl_uint index, const void* pointer
 
 void SetKernelExecInfo(cl_kernel handle, cl_kernel_exec_info name, size_t size, const void* value) {
   Kernel& kernel = KernelWithSvm(handle);
-  Require(value != nullptr, CL_INVALID_VALUE);
+  Require(value != nullptr || size == 0, CL_INVALID_VALUE);
   if (name == CL_KERNEL_EXEC_INFO_SVM_FINE_GRAIN_SYSTEM) {
     Require(size == sizeof(cl_bool), CL_INVALID_VALUE);
     Require(*static_cast<const cl_bool*>(value) == CL_FALSE, CL_INVALID_OPERATION);
@@ -125,9 +125,10 @@ void EnqueueNdRange(cl_command_queue queue, cl_kernel handle, cl_uint dimensions
   const Enqueuing call(queue, wait_count, waits, event);
   Kernel& kernel = Kernel::From(handle);
   Require(dimensions >= 1 && dimensions <= 3, CL_INVALID_WORK_DIMENSION);
-  Require(global != nullptr, CL_INVALID_GLOBAL_WORK_SIZE);
-  WorkSizes sizes = {dimensions};
-  std::copy_n(global, dimensions, sizes.global.begin());
+  Require(global != nullptr || call.queue.device->version >= kEmptyLaunchVersion,
+          CL_INVALID_GLOBAL_WORK_SIZE);
+  WorkSizes sizes = {dimensions, {0, 1, 1}};
+  if (global != nullptr) std::copy_n(global, dimensions, sizes.global.begin());
   if (local != nullptr) std::copy_n(local, dimensions, sizes.local.emplace(Sizes{1, 1, 1}).begin());
   if (offset != nullptr) std::copy_n(offset, dimensions, sizes.offset.emplace().begin());
   kernel.Launch(CL_COMMAND_NDRANGE_KERNEL, call.queue, sizes, call.Waits(), event);

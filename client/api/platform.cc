@@ -1,5 +1,6 @@
 #include "client/api/checks.h"
 #include "client/platform/capabilities.h"
+#include "proto/base/extensions.h"
 
 namespace clutch::client {
 namespace {
@@ -34,8 +35,16 @@ void GetDeviceIds(cl_platform_id handle, cl_device_type type, cl_uint capacity,
   List(HandlesOf(platform.DevicesOfType(type)), capacity, devices, count, CL_DEVICE_NOT_FOUND);
 }
 
+// Pointers into texts that follow each other.
+std::vector<const char*> PointersTo(const std::string& texts) {
+  std::vector<const char*> pointers;
+  for (size_t at = 0; at < texts.size(); at += std::strlen(&texts[at]) + 1)
+    pointers.push_back(&texts[at]);
+  return pointers;
+}
+
 void GetDeviceInfo(cl_device_id handle, cl_device_info name, size_t capacity, void* value,
-                   size_t* size) {
+                   size_t* size) MAY_UNLOCK {
   const Device& device = Device::From(handle);
   const InfoResult result = {capacity, value, size};
   switch (name) {
@@ -45,7 +54,17 @@ void GetDeviceInfo(cl_device_id handle, cl_device_info name, size_t capacity, vo
       return result.Value<cl_device_id>(device.parent ? device.parent->handle() : nullptr);
     case CL_DEVICE_REFERENCE_COUNT:
       return result.Value<cl_uint>(device.parent ? device.references() : 1);
+    case CL_DEVICE_GLOBAL_FREE_MEMORY_AMD: {
+      Require(device.info.contains(name), CL_INVALID_VALUE);
+      const FreeMemory free = value != nullptr ? device.QueryFreeMemory() : FreeMemory();
+      // As ROCm does, where there is no room for both figures.
+      return result.Bytes(&free, capacity >= sizeof free ? sizeof free : sizeof free.total_kib);
+    }
     default:
+      // The core's queries, which programs repeat, come before all of those.
+      if (name > CL_DEVICE_LATEST_CONFORMANCE_VERSION_PASSED && device.info.contains(name) &&
+          ExtensionWith(&Extension::text_list_queries, name))
+        return result.Array(PointersTo(device.info.at(name)));
       return result.From(device.info, name);
   }
 }
@@ -78,14 +97,14 @@ void CreateSubDevices(cl_device_id handle, const cl_device_partition_property* p
   Require(made.devices_size() <= static_cast<int>(partition.capacity()), CL_OUT_OF_RESOURCES);
   if (count != nullptr) *count = made.count();
   for (int i = 0; devices != nullptr && i < made.devices_size(); ++i) {
-    InfoMap info = ServedDeviceInfo(InfoMap(made.devices(i).values()), parent->works_in_place);
+    InfoMap info =
+        ServedDeviceInfo(InfoMap(made.devices(i).values()), parent->host_access.works_in_place);
     // The tenant's quota has cut these.
     for (const cl_uint name : {CL_DEVICE_GLOBAL_MEM_SIZE, CL_DEVICE_MAX_MEM_ALLOC_SIZE}) {
       info.Replace(name, std::min(info.Get<cl_ulong>(name), parent->info.Get<cl_ulong>(name)));
     }
     devices[i] = std::make_shared<Device>(parent->platform, partition.first_id() + i,
-                                          std::move(info), parent->works_in_place,
-                                          parent->uses_host_pointers, parent, &session)
+                                          std::move(info), parent->host_access, parent, &session)
                      ->Retain();
   }
 }

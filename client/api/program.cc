@@ -17,18 +17,18 @@ Program::Devices ReadDevices(const Program::Devices& allowed, cl_uint count,
   return devices;
 }
 
-cl_program CreateFromSource(cl_context handle, cl_uint count, const char** strings,
-                            const size_t* lengths) MAY_UNLOCK {
+template <Program::Kind kKind>
+cl_program CreateFromText(cl_context handle, cl_uint count, const char** strings,
+                          const size_t* lengths) MAY_UNLOCK {
   Context& context = Context::From(handle);
   Require(count != 0 && strings != nullptr, CL_INVALID_VALUE);
-  std::string source;
+  std::string text;
   for (cl_uint i = 0; i < count; ++i) {
     Require(strings[i] != nullptr, CL_INVALID_VALUE);
-    source.append(strings[i],
-                  lengths != nullptr && lengths[i] != 0 ? lengths[i] : std::strlen(strings[i]));
+    text.append(strings[i],
+                lengths != nullptr && lengths[i] != 0 ? lengths[i] : std::strlen(strings[i]));
   }
-  return Program::Create(context, wire::CreateProgram::SOURCE, context.devices, {std::move(source)})
-      ->Retain();
+  return Program::Create(context, kKind, context.devices, {std::move(text)})->Retain();
 }
 
 cl_program CreateFromBinaries(cl_context handle, cl_uint count, const cl_device_id* handles,
@@ -166,7 +166,7 @@ void GetProgramInfo(cl_program handle, cl_program_info name, size_t capacity, vo
     case CL_PROGRAM_DEVICES:
       return result.Array(HandlesOf(program.devices));
     case CL_PROGRAM_SOURCE:
-      return result.Text(program.kind == wire::CreateProgram::SOURCE ? program.content : "");
+      return result.Text(program.kind != wire::CreateProgram::IL ? program.content : "");
     case CL_PROGRAM_IL:
       return result.Bytes(program.content.data(),
                           program.kind == wire::CreateProgram::IL ? program.content.size() : 0);
@@ -181,7 +181,7 @@ void GetProgramInfo(cl_program handle, cl_program_info name, size_t capacity, vo
     case CL_PROGRAM_KERNEL_NAMES:
     case CL_PROGRAM_SCOPE_GLOBAL_CTORS_PRESENT:
     case CL_PROGRAM_SCOPE_GLOBAL_DTORS_PRESENT:
-      Require(program.executable, CL_INVALID_PROGRAM_EXECUTABLE);
+      program.RequireExecutable();
       return result.From(program.info, name);
     default:
       Refuse(CL_INVALID_VALUE);
@@ -210,8 +210,12 @@ void SetSpecializationConstant(cl_program handle, cl_uint constant, size_t size,
 
 }  // namespace
 
+void* AssemblyEntry() {
+  return reinterpret_cast<void*>(kEntry<CreateFromText<wire::CreateProgram::ASSEMBLY>>);
+}
+
 void AddProgramEntries(cl_icd_dispatch& table) {
-  table.clCreateProgramWithSource = kEntry<CreateFromSource>;
+  table.clCreateProgramWithSource = kEntry<CreateFromText<wire::CreateProgram::SOURCE>>;
   table.clCreateProgramWithBinary = kEntry<CreateFromBinaries>;
   table.clCreateProgramWithIL = kEntry<CreateFromIl>;
   table.clCreateProgramWithBuiltInKernels = kEntry<CreateFromBuiltIns>;

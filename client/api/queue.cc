@@ -1,37 +1,68 @@
 #include "client/api/checks.h"
+#include "proto/base/extensions.h"
 
 namespace clutch::client {
 namespace {
 
-cl_command_queue NewQueue(cl_context context_handle, cl_device_id device_handle,
-                          cl_command_queue_properties flags,
-                          std::vector<cl_queue_properties> properties) MAY_UNLOCK {
-  Context& context = Context::From(context_handle);
-  Device& device = context.OwnDevice(device_handle);
+constexpr cl_command_queue_properties kHostQueueFlags =
+    CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE | CL_QUEUE_PROFILING_ENABLE;
+
+// The flags that the driver gives a queue. ROCm takes some that it does not report, and ignores
+// them, so programs may rely on its order.
+cl_command_queue_properties GrantedFlags(Context& context, Device& device,
+                                         cl_command_queue_properties flags) MAY_UNLOCK {
   constexpr cl_command_queue_properties kKnown = 2 * CL_QUEUE_ON_DEVICE_DEFAULT - 1;
   Require((flags & ~kKnown) == 0, CL_INVALID_VALUE);
-  Require((flags & ~device.info.Get<cl_bitfield>(CL_DEVICE_QUEUE_ON_HOST_PROPERTIES)) == 0,
-          CL_INVALID_QUEUE_PROPERTIES);
+  Require((flags & ~kHostQueueFlags) == 0, CL_INVALID_QUEUE_PROPERTIES);
+  if ((flags & ~device.info.Get<cl_bitfield>(CL_DEVICE_QUEUE_ON_HOST_PROPERTIES)) == 0)
+    return flags;
+  if (device.tried_queue_flags.contains(flags)) return device.tried_queue_flags.at(flags);
+  wire::Call call;
+  wire::TryFlags& attempt = *call.mutable_try_flags();
+  attempt.set_context(context.id);
+  attempt.set_device(device.id);
+  attempt.set_queue(flags);
+  const cl_command_queue_properties granted = context.session.Call(call).queue_flags() & flags;
+  return device.tried_queue_flags[flags] = granted;
+}
+
+cl_command_queue NewQueue(Context& context, Device& device, cl_command_queue_properties flags,
+                          std::vector<cl_queue_properties> properties) MAY_UNLOCK {
+  flags = GrantedFlags(context, device, flags);
   context.session.RequireAlive();
   return Queue::Create(context, device, flags, std::move(properties))->Retain();
 }
 
-cl_command_queue CreateQueue(cl_context context, cl_device_id device,
+cl_command_queue CreateQueue(cl_context handle, cl_device_id device,
                              cl_command_queue_properties flags) MAY_UNLOCK {
-  return NewQueue(context, device, flags, {});
+  Context& context = Context::From(handle);
+  return NewQueue(context, context.OwnDevice(device), flags, {});
 }
 
-cl_command_queue CreateQueueWithProperties(cl_context context, cl_device_id device,
+cl_command_queue CreateQueueWithProperties(cl_context handle, cl_device_id device_handle,
                                            const cl_queue_properties* list) MAY_UNLOCK {
+  Context& context = Context::From(handle);
+  Device& device = context.OwnDevice(device_handle);
   cl_command_queue_properties flags = 0;
   bool has_size = false;
   auto properties = ReadProperties(list, CL_INVALID_VALUE, [&](auto name, auto value) {
-    Require(name == CL_QUEUE_PROPERTIES || name == CL_QUEUE_SIZE, CL_INVALID_VALUE);
+    const Extension* hinted = ExtensionWith(&Extension::queue_hints, name);
+    Require(name == CL_QUEUE_PROPERTIES || name == CL_QUEUE_SIZE ||
+                (hinted != nullptr && device.HasExtension(hinted->name)),
+            CL_INVALID_VALUE);
     has_size |= name == CL_QUEUE_SIZE;
     if (name == CL_QUEUE_PROPERTIES) flags = value;
   });
   Require(!has_size || (flags & CL_QUEUE_ON_DEVICE), CL_INVALID_VALUE);
   return NewQueue(context, device, flags, std::move(properties));
+}
+
+void SetQueueProperty(cl_command_queue handle, cl_command_queue_properties changed, cl_bool enable,
+                      cl_command_queue_properties* old) MAY_UNLOCK {
+  const std::shared_ptr<Queue> queue = Queue::From(handle).Share();
+  changed = GrantedFlags(*queue->context, *queue->device, changed);
+  if (old != nullptr) *old = queue->flags();
+  queue->SetFlags(enable ? queue->flags() | changed : queue->flags() & ~changed);
 }
 
 void GetQueueInfo(cl_command_queue handle, cl_command_queue_info name, size_t capacity, void* value,
@@ -46,7 +77,7 @@ void GetQueueInfo(cl_command_queue handle, cl_command_queue_info name, size_t ca
     case CL_QUEUE_REFERENCE_COUNT:
       return result.Value<cl_uint>(queue.references());
     case CL_QUEUE_PROPERTIES:
-      return result.Value<cl_command_queue_properties>(queue.flags);
+      return result.Value<cl_command_queue_properties>(queue.flags());
     case CL_QUEUE_PROPERTIES_ARRAY:
       return result.Array(queue.properties);
     case CL_QUEUE_DEVICE_DEFAULT:
@@ -93,6 +124,7 @@ void AddQueueEntries(cl_icd_dispatch& table) {
   table.clRetainCommandQueue = kEntry<RetainObject<Queue>>;
   table.clReleaseCommandQueue = kEntry<ReleaseObject<Queue>>;
   table.clGetCommandQueueInfo = kEntry<GetQueueInfo>;
+  table.clSetCommandQueueProperty = kEntry<SetQueueProperty>;
   table.clFlush = kEntry<Flush>;
   table.clFinish = kEntry<Finish>;
   table.clEnqueueMarkerWithWaitList = kEntry<EnqueueMarkerOfType<CL_COMMAND_MARKER>>;

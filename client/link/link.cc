@@ -40,6 +40,7 @@ class Link {
   absl::Status Answer(wire::OpeningRequest request) {
     if (request.has_describe()) {
       ASSIGN_OR_RETURN(const Fd listener, ListDevices(request.describe()));
+      if (request.describe().again()) return absl::OkStatus();
       RETURN_IF_ERROR(AwaitNextRequest(listener, request));
     }
     return request.has_open() ? CarryJob(request.open())

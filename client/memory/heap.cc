@@ -20,7 +20,7 @@ bool Holds(const char* start, size_t length, const char* address, size_t size) {
 }
 
 Pool::Shape StagingShape(const Context& context, size_t bytes, size_t alignment) {
-  return {bytes, bytes, 1, alignment, context.cpu_only ? 0 : context.id};
+  return {bytes, bytes, 1, alignment, context.host_access.pins_pages ? context.id : 0};
 }
 
 }  // namespace

@@ -58,9 +58,10 @@ std::shared_ptr<Memory> Memory::CreateBuffer(Context& context, cl_mem_flags flag
   auto buffer = std::make_shared<Memory>(context, CL_MEM_OBJECT_BUFFER, flags, size);
   buffer->host = used;
 
-  const bool in_place = used != nullptr ? context.uses_host_pointers : context.works_in_place;
+  const HostAccess access = context.host_access;
+  const bool in_place = used != nullptr ? access.uses_host_pointers : access.works_in_place;
   std::unique_ptr<BlockBacking> shared;
-  if (session.has_shared_memory()) {
+  if (session.has_shared_memory() && (in_place || access.pins_pages || context.cpu_only)) {
     shared = used != nullptr ? HostBacking::Create(context, {used, size}, size, in_place)
                              : BlockBacking::Create(context, flags, size, in_place);
   }
@@ -158,7 +159,8 @@ std::shared_ptr<Memory> Memory::CreateImage(Context& context, cl_mem_flags flags
     return context.session.TryCall(placed).error() == CL_SUCCESS;
   };
   // A GPU has its own layout for images.
-  if (!image->parent && image->host != nullptr && context.works_in_place && context.cpu_only) {
+  if (!image->parent && image->host != nullptr && context.host_access.works_in_place &&
+      context.cpu_only) {
     if (image->PlaceOn(HostBacking::Create(context, image->HostBytes(), bytes, true),
                        create_in_place))
       return image;

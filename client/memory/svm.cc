@@ -102,7 +102,7 @@ std::shared_ptr<Memory> CreateInSlab(Context& context, cl_svm_mem_flags flags,
 
 std::shared_ptr<Memory> CreateSvm(Context& context, cl_svm_mem_flags flags, size_t size,
                                   size_t alignment) {
-  const bool shared = context.works_in_place && context.cpu_only;
+  const bool shared = context.host_access.works_in_place && context.cpu_only;
   if (shared && Heap::Of(context).svm.size() >= kMaxUnpooledSvm && size <= kSvmSlabBytes / 16 &&
       alignment <= kSvmAlignment)
     return CreateInSlab(context, flags, size);

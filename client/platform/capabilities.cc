@@ -1,73 +1,83 @@
 #include "client/platform/capabilities.h"
 
 #include <algorithm>
+#include <span>
 
-#include "absl/strings/match.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
+#include "proto/base/extensions.h"
 
 namespace clutch::client {
 namespace {
 
-// A name that ends in an underscore stands for all that begin with it.
-constexpr absl::string_view kServedExtensions[] = {
-    // The kernel language.
-    "cl_khr_3d_image_writes", "cl_khr_async_work_group_copy_fence", "cl_khr_byte_addressable_store",
-    "cl_khr_expect_assume", "cl_khr_extended_async_copies", "cl_khr_extended_bit_ops",
-    "cl_khr_fp16", "cl_khr_fp64", "cl_khr_global_int32_", "cl_khr_int64_",
-    "cl_khr_integer_dot_product", "cl_khr_local_int32_", "cl_khr_select_fprounding_mode",
-    "cl_khr_spir", "cl_khr_spirv_", "cl_khr_srgb_image_writes", "cl_khr_subgroup_",
-    "cl_khr_work_group_uniform_arithmetic", "cl_ext_atomic_counters_", "cl_ext_cxx_for_opencl",
-    "cl_ext_float_atomics", "cles_khr_int64", "cl_amd_fp64", "cl_amd_media_ops",
-    "cl_amd_media_ops2", "cl_amd_popcnt", "cl_amd_printf", "cl_amd_vec3", "cl_amd_assembly_program",
-    "cl_nv_compiler_options", "cl_nv_pragma_unroll", "cl_arm_integer_dot_product_",
-    "cl_arm_core_id", "cl_intel_subgroups", "cl_intel_subgroups_",
-    "cl_intel_required_subgroup_size",
-    // Device queries.
-    "cl_khr_device_uuid", "cl_khr_extended_versioning", "cl_khr_pci_bus_info",
-    "cl_amd_device_attribute_query", "cl_nv_device_attribute_query",
-    // Core features under their older names.
-    "cl_khr_create_command_queue", "cl_khr_depth_images", "cl_khr_icd", "cl_khr_il_program",
-    "cl_khr_image2d_from_buffer", "cl_khr_subgroups"};
+// Later versions add calls.
+constexpr int kLatestVersion = 300;
+constexpr cl_version kLatestNumericVersion = CL_MAKE_VERSION(3, 0, 0);
 
-bool IsServedExtension(absl::string_view name) {
-  return std::ranges::any_of(kServedExtensions, [&](absl::string_view served) {
-    return served.back() == '_' ? absl::StartsWith(name, served) : name == served;
+bool IsServedExtension(std::string_view name) {
+  return std::ranges::any_of(kExtensions, [&](const Extension& served) {
+    return served.name.ends_with('_') ? name.starts_with(served.name) : name == served.name;
   });
 }
 
-template <typename Keep>
-void FilterVersioned(InfoMap& info, cl_uint name, Keep keep) {
+// `edit` gets the entries of a list of names with versions.
+template <typename Edit>
+void EditVersioned(InfoMap& info, cl_uint name, Edit edit) {
   if (!info.contains(name)) return;
-  const std::string all = std::exchange(info.at(name), "");
-  for (size_t at = 0; at + sizeof(cl_name_version) <= all.size(); at += sizeof(cl_name_version)) {
-    if (keep(&all[at + offsetof(cl_name_version, name)])) {
-      info.at(name).append(all, at, sizeof(cl_name_version));
-    }
-  }
+  std::string& bytes = info.at(name);
+  std::vector entries = ValuesIn<cl_name_version>(bytes);
+  for (cl_name_version& entry : entries) entry.name[sizeof entry.name - 1] = '\0';
+  edit(entries);
+  bytes.assign(reinterpret_cast<const char*>(entries.data()), std::span(entries).size_bytes());
 }
 
-void FilterExtensions(InfoMap& info, cl_uint plain, cl_uint versioned) {
+void ServeExtensions(InfoMap& info, cl_uint plain, cl_uint versioned) {
   std::vector<std::string> names = absl::StrSplit(info.Text(plain), ' ', absl::SkipEmpty());
   std::erase_if(names, std::not_fn(IsServedExtension));
+  names.emplace_back(kOwnExtension);
   info.ReplaceText(plain, absl::StrJoin(names, " "));
-  FilterVersioned(info, versioned, IsServedExtension);
+  EditVersioned(info, versioned, [](std::vector<cl_name_version>& entries) {
+    std::erase_if(entries, [](const auto& entry) { return !IsServedExtension(entry.name); });
+    for (cl_name_version& entry : entries) {
+      // Its second version adds calls.
+      if (std::string_view(entry.name) == "cl_khr_icd") entry.version = CL_MAKE_VERSION(1, 0, 0);
+    }
+    std::ranges::copy(kOwnExtension, entries.emplace_back(CL_MAKE_VERSION(1, 0, 0)).name);
+  });
+}
+
+void LimitVersionText(InfoMap& info, cl_uint name) {
+  std::string text = info.Text(name);
+  if (ParseOpenClVersion(text) > kLatestVersion)
+    info.ReplaceText(name, text.replace(text.find('.') - 1, 3, "3.0"));
+}
+
+void LimitVersion(InfoMap& info, cl_uint text, cl_uint numeric) {
+  if (ParseOpenClVersion(info.Text(text)) > kLatestVersion)
+    info.Replace(numeric, kLatestNumericVersion);
+  LimitVersionText(info, text);
 }
 
 }  // namespace
 
-InfoMap ServedPlatformInfo(InfoMap info, const std::string& remote_address) {
-  const std::string where = remote_address.empty() ? "" : " on " + remote_address;
-  info.ReplaceText(CL_PLATFORM_NAME, info.Text(CL_PLATFORM_NAME) + " (Clutch" + where + ")");
-  info[CL_PLATFORM_ICD_SUFFIX_KHR] = std::string("CLUTCH") + '\0';
-  FilterExtensions(info, CL_PLATFORM_EXTENSIONS, CL_PLATFORM_EXTENSIONS_WITH_VERSION);
+InfoMap ServedPlatformInfo(InfoMap info, const std::string& address) {
+  info[kPlatformServer] = address + '\0';
+  ServeExtensions(info, CL_PLATFORM_EXTENSIONS, CL_PLATFORM_EXTENSIONS_WITH_VERSION);
+  LimitVersion(info, CL_PLATFORM_VERSION, CL_PLATFORM_NUMERIC_VERSION);
   // The application's clock is not the worker's.
   info.Replace<cl_ulong>(CL_PLATFORM_HOST_TIMER_RESOLUTION, 0);
   return info;
 }
 
 InfoMap ServedDeviceInfo(InfoMap info, bool works_in_place) {
-  FilterExtensions(info, CL_DEVICE_EXTENSIONS, CL_DEVICE_EXTENSIONS_WITH_VERSION);
+  ServeExtensions(info, CL_DEVICE_EXTENSIONS, CL_DEVICE_EXTENSIONS_WITH_VERSION);
+  LimitVersion(info, CL_DEVICE_VERSION, CL_DEVICE_NUMERIC_VERSION);
+  LimitVersionText(info, CL_DEVICE_OPENCL_C_VERSION);
+  EditVersioned(info, CL_DEVICE_OPENCL_C_ALL_VERSIONS, [](auto& languages) {
+    std::erase_if(languages, [](const auto& language) {
+      return language.version >= CL_MAKE_VERSION(3, 1, 0);
+    });
+  });
 
   // Only on a CPU device can shared pages take the place of the driver's allocation.
   cl_device_svm_capabilities svm = CL_DEVICE_SVM_COARSE_GRAIN_BUFFER;
@@ -84,8 +94,11 @@ InfoMap ServedDeviceInfo(InfoMap info, bool works_in_place) {
         CL_DEVICE_MAX_ON_DEVICE_QUEUES, CL_DEVICE_MAX_ON_DEVICE_EVENTS}) {
     info.Replace<cl_uint>(name, 0);
   }
-  FilterVersioned(info, CL_DEVICE_OPENCL_C_FEATURES,
-                  [](absl::string_view name) { return name != "__opencl_c_device_enqueue"; });
+  EditVersioned(info, CL_DEVICE_OPENCL_C_FEATURES, [](auto& features) {
+    std::erase_if(features, [](const auto& feature) {
+      return std::string_view(feature.name) == "__opencl_c_device_enqueue";
+    });
+  });
   return info;
 }
 

@@ -6,8 +6,7 @@
 
 namespace clutch::client {
 
-// `remote_address` is empty for a daemon on this machine.
-InfoMap ServedPlatformInfo(InfoMap info, const std::string& remote_address);
+InfoMap ServedPlatformInfo(InfoMap info, const std::string& address);
 InfoMap ServedDeviceInfo(InfoMap info, bool works_in_place);
 
 }  // namespace clutch::client

@@ -2,7 +2,22 @@
 
 #include <algorithm>
 
+#include "proto/base/extensions.h"
+
 namespace clutch::client {
+namespace {
+
+HostAccess CommonAccess(const std::vector<std::shared_ptr<Device>>& devices, bool cpu_only) {
+  HostAccess common = {true, true, !cpu_only};
+  for (const auto& device : devices) {
+    common.works_in_place &= device->host_access.works_in_place;
+    common.uses_host_pointers &= device->host_access.uses_host_pointers;
+    common.pins_pages &= device->host_access.pins_pages;
+  }
+  return common;
+}
+
+}  // namespace
 
 std::shared_ptr<Context> Context::Create(Session& session,
                                          std::vector<std::shared_ptr<Device>> members,
@@ -14,6 +29,11 @@ std::shared_ptr<Context> Context::Create(Session& session,
   wire::CreateContext& create = *call.mutable_create_context();
   create.set_id(context->id);
   for (const auto& device : context->devices) create.add_devices(device->id);
+  for (size_t at = 0; at + 1 < context->properties.size(); at += 2) {
+    if (const auto name = context->properties[at];
+        ExtensionWith(&Extension::context_properties, name))
+      (*create.mutable_properties())[name] = context->properties[at + 1];
+  }
   context->Call(call);
   return context;
 }
@@ -25,15 +45,12 @@ Context::Context(Session& session, std::vector<std::shared_ptr<Device>> members,
       id(session.NewId()),
       devices(std::move(members)),
       properties(std::move(properties)),
-      works_in_place(
-          std::ranges::all_of(devices, [](const auto& device) { return device->works_in_place; })),
-      uses_host_pointers(std::ranges::all_of(
-          devices, [](const auto& device) { return device->uses_host_pointers; })),
       cpu_only(std::ranges::all_of(devices,
                                    [](const std::shared_ptr<Device>& device) {
                                      return device->info.Get<cl_device_type>(CL_DEVICE_TYPE) &
                                             CL_DEVICE_TYPE_CPU;
                                    })),
+      host_access(CommonAccess(devices, cpu_only)),
       max_allocation_bytes(Largest<cl_ulong>(CL_DEVICE_MAX_MEM_ALLOC_SIZE)),
       listener_(std::move(listener)) {}
 

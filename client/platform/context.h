@@ -42,13 +42,13 @@ class Context final : public Object<Context, _cl_context, CL_INVALID_CONTEXT>,
   const uint64_t id;
   const std::vector<std::shared_ptr<Device>> devices;
   const std::vector<cl_context_properties> properties;
-  // All its devices work in place on pages that this process has too.
-  const bool works_in_place;
-  // They do so at least for USE_HOST_PTR buffers.
-  const bool uses_host_pointers;
   const bool cpu_only;
+  // What all its devices have in common.
+  const HostAccess host_access;
   const cl_ulong max_allocation_bytes;
 
+  // Those beyond the specification's that the driver has taken.
+  cl_mem_flags tried_memory_flags = 0;
   std::map<std::pair<cl_mem_flags, cl_mem_object_type>, std::vector<cl_image_format>> image_formats;
   std::vector<std::function<void()>> destructor_callbacks;
 

@@ -12,8 +12,13 @@
 
 namespace clutch::client {
 
+// A loader for a later version of OpenCL calls past the end of the table that these headers know.
+struct PaddedDispatchTable : cl_icd_dispatch {
+  cl_int (*later_calls[64])();
+};
+
 // Filled in when the ICD is loaded.
-inline constinit cl_icd_dispatch dispatch_table = {};
+inline constinit PaddedDispatchTable dispatch_table = {};
 
 // The loader expects the dispatch table first.
 struct HandleBase {

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "absl/strings/match.h"
 #include "client/platform/capabilities.h"
-#include "proto/dial/addresses.h"
 
 namespace clutch::client {
 namespace {
@@ -18,15 +18,17 @@ std::vector<std::shared_ptr<Platform>>& Platforms() {
 }
 
 void AddPlatforms(Connection& connection) {
-  const std::string& address = connection.address();
+  const bool shared = connection.has_shared_memory();
   for (const wire::Platform& offered : connection.catalog().platforms()) {
     auto platform = std::make_shared<Platform>(
-        connection, ServedPlatformInfo(InfoMap(offered.info()), IsLocal(address) ? "" : address));
+        connection, ServedPlatformInfo(InfoMap(offered.info()), connection.address()));
     for (const wire::Device& device : offered.devices()) {
-      const bool in_place = connection.has_shared_memory() && device.shares_host_memory();
+      const HostAccess access = {shared && device.shares_host_memory(),
+                                 shared && device.uses_host_pointers(),
+                                 !device.copies_host_pointers()};
       platform->devices.push_back(std::make_shared<Device>(
-          *platform, device.id(), ServedDeviceInfo(InfoMap(device.info()), in_place), in_place,
-          connection.has_shared_memory() && device.uses_host_pointers()));
+          *platform, device.id(), ServedDeviceInfo(InfoMap(device.info()), access.works_in_place),
+          access));
     }
     Platforms().push_back(std::move(platform));
   }
@@ -60,23 +62,41 @@ std::vector<Device*> Platform::DevicesOfType(cl_device_type type) const {
   return found;
 }
 
-Device::Device(Platform& platform, uint64_t id, InfoMap served, bool works_in_place,
-               bool uses_host_pointers, std::shared_ptr<Device> parent, Session* session)
+Device::Device(Platform& platform, uint64_t id, InfoMap served, HostAccess host_access,
+               std::shared_ptr<Device> parent, Session* session)
     : platform(platform),
       id(id),
       info(std::move(served)),
-      works_in_place(works_in_place),
-      uses_host_pointers(uses_host_pointers),
+      host_access(host_access),
       parent(std::move(parent)),
       session(session),
       max_work_group_size(info.Get<size_t>(CL_DEVICE_MAX_WORK_GROUP_SIZE)),
       max_work_item_sizes(info.Get<std::array<size_t, 3>>(CL_DEVICE_MAX_WORK_ITEM_SIZES)),
       local_memory_bytes(info.Get<cl_ulong>(CL_DEVICE_LOCAL_MEM_SIZE)),
-      address_bits(info.Get<cl_uint>(CL_DEVICE_ADDRESS_BITS)),
       version(ParseOpenClVersion(info.Text(CL_DEVICE_VERSION))) {}
 
 Device::~Device() {
   if (session != nullptr) session->SendRelease(id);
+}
+
+bool Device::HasExtension(std::string_view name) const {
+  return absl::StrContains(" " + info.Text(CL_DEVICE_EXTENSIONS) + " ",
+                           " " + std::string(name) + " ");
+}
+
+FreeMemory Device::QueryFreeMemory() const {
+  if (parent) return parent->QueryFreeMemory();
+  Connection& connection = platform.connection;
+  InfoMap now;
+  if (connection.has_session()) {
+    wire::Call call;
+    call.set_query_free_memory(id);
+    now[CL_DEVICE_GLOBAL_FREE_MEMORY_AMD] = connection.OpenSession().Call(call).free_memory();
+  } else {
+    // A query is no reason to start a job.
+    now = connection.DescribeAgain(id);
+  }
+  return now.Get<FreeMemory>(CL_DEVICE_GLOBAL_FREE_MEMORY_AMD);
 }
 
 }  // namespace clutch::client

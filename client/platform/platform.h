@@ -7,10 +7,21 @@
 
 #include "client/platform/object.h"
 #include "client/session/connection.h"
+#include "proto/base/free_memory.h"
 
 namespace clutch::client {
 
 class Device;
+
+// How a device reaches the host's pages.
+struct HostAccess {
+  // It works in place on pages that this process has too.
+  bool works_in_place = false;
+  // It does so at least for USE_HOST_PTR buffers, even if it has memory of its own.
+  bool uses_host_pointers = false;
+  // Transfers are faster from pages that it has pinned.
+  bool pins_pages = false;
+};
 
 class Platform : public Object<Platform, _cl_platform_id, CL_INVALID_PLATFORM> {
  public:
@@ -31,18 +42,18 @@ class Platform : public Object<Platform, _cl_platform_id, CL_INVALID_PLATFORM> {
 
 class Device : public Object<Device, _cl_device_id, CL_INVALID_DEVICE> {
  public:
-  Device(Platform& platform, uint64_t id, InfoMap served, bool works_in_place,
-         bool uses_host_pointers, std::shared_ptr<Device> parent = nullptr,
-         Session* session = nullptr);
+  Device(Platform& platform, uint64_t id, InfoMap served, HostAccess host_access,
+         std::shared_ptr<Device> parent = nullptr, Session* session = nullptr);
   ~Device();
+
+  bool HasExtension(std::string_view name) const;
+  // As it is now, and within the tenant's quota.
+  FreeMemory QueryFreeMemory() const MAY_UNLOCK;
 
   Platform& platform;
   const uint64_t id;
   const InfoMap info;
-  // It works in place on pages that this process has too.
-  const bool works_in_place;
-  // It does so at least for USE_HOST_PTR buffers, even if it has memory of its own.
-  const bool uses_host_pointers;
+  const HostAccess host_access;
   const std::shared_ptr<Device> parent;
   // Set for a sub-device, which exists in that job alone.
   Session* const session;
@@ -51,9 +62,11 @@ class Device : public Object<Device, _cl_device_id, CL_INVALID_DEVICE> {
   const size_t max_work_group_size;
   const std::array<size_t, 3> max_work_item_sizes;
   const cl_ulong local_memory_bytes;
-  const cl_uint address_bits;
   // 120 for OpenCL 1.2.
   const int version;
+
+  // For flags that it does not report and its driver has taken, those that such a queue has.
+  std::map<cl_command_queue_properties, cl_command_queue_properties> tried_queue_flags;
 };
 
 }  // namespace clutch::client

@@ -13,11 +13,12 @@ template <typename Handle>
 Handle ReadHandle(size_t size, const void* value) {
   Require(size == sizeof(void*), CL_INVALID_ARG_SIZE);
   Handle handle = nullptr;
-  if (value != nullptr) std::memcpy(&handle, value, sizeof(void*));
+  std::memcpy(&handle, value, sizeof(void*));
   return handle;
 }
 
-void Describe(const Argument& argument, wire::Argument& described) {
+void Describe(size_t index, const Argument& argument, wire::Argument& described) {
+  described.set_index(index);
   switch (argument.kind) {
     case wire::Argument::kMemory:
       return described.set_memory(argument.number);
@@ -59,9 +60,7 @@ class Kernel::LaunchCommand : public Command {
       const Argument& argument = (*arguments_)[index];
       if (argument.SameValue(kernel_->sent_[index])) continue;
       kernel_->sent_[index] = {argument.kind, argument.number, argument.data};
-      wire::Argument& described = *launch.add_arguments();
-      described.set_index(index);
-      Describe(argument, described);
+      Describe(index, argument, *launch.add_arguments());
     }
     for (cl_uint axis = 0; axis < sizes_.dimensions; ++axis) {
       launch.add_global(sizes_.global[axis]);
@@ -85,7 +84,7 @@ class Kernel::LaunchCommand : public Command {
   const WorkSizes sizes_;
 };
 
-Kernel::Kernel(Program& owner, std::shared_ptr<const Signature> function)
+Kernel::Kernel(Program& owner, std::shared_ptr<Signature> function)
     : ContextMember(*owner.context),
       program(owner.Share()),
       signature(std::move(function)),
@@ -107,14 +106,54 @@ std::shared_ptr<Kernel> Kernel::Clone() const {
   return clone;
 }
 
+void Kernel::RequireTaken(cl_uint index, const Argument& argument, uint64_t trait) {
+  std::set<uint64_t>& tried = signature->parameters[index].tried;
+  if (tried.contains(trait)) return;
+  wire::Call call;
+  call.mutable_try_argument()->set_kernel(id);
+  Describe(index, argument, *call.mutable_try_argument()->mutable_argument());
+  sent_[index] = {};
+  session.Call(call);
+  tried.insert(trait);
+}
+
+Argument Kernel::ConvertMemory(cl_uint index, size_t size, const void* value) {
+  const Signature::Parameter& parameter = signature->parameters[index];
+  const bool wants_buffer = parameter.kind == wire::Parameter::BUFFER;
+  if (value == nullptr) {
+    Require(wants_buffer, CL_INVALID_ARG_VALUE);
+    // A larger size can overrun NVIDIA's own storage.
+    Require(size <= sizeof(cl_mem), CL_INVALID_ARG_SIZE);
+    if (size != sizeof(cl_mem)) RequireTaken(index, {wire::Argument::kLocalSize, size}, size);
+    return {wire::Argument::kMemory};
+  }
+  cl_mem handle = ReadHandle<cl_mem>(size, value);
+  if (handle == nullptr && wants_buffer) return {wire::Argument::kMemory};
+  Memory* memory = Memory::Find(handle);
+  Require(memory != nullptr && memory->context == context && memory->is_buffer() == wants_buffer &&
+              memory->image.has_value() == (parameter.kind == wire::Parameter::IMAGE),
+          CL_INVALID_MEM_OBJECT);
+  Argument argument = {wire::Argument::kMemory, memory->id, {}, memory->Share(), true};
+  if (memory->image) {
+    const auto access = parameter.info.Get<cl_uint>(CL_KERNEL_ARG_ACCESS_QUALIFIER);
+    const cl_mem_flags only = memory->flags & (CL_MEM_READ_ONLY | CL_MEM_WRITE_ONLY);
+    if ((only == CL_MEM_READ_ONLY && access != CL_KERNEL_ARG_ACCESS_READ_ONLY) ||
+        (only == CL_MEM_WRITE_ONLY && access != CL_KERNEL_ARG_ACCESS_WRITE_ONLY))
+      RequireTaken(index, argument, only);
+  }
+  return argument;
+}
+
 // By the declared parameter, never by the value: a number can look like a handle.
-Argument Kernel::Convert(const Signature::Parameter& parameter, size_t size,
-                         const void* value) const {
+Argument Kernel::Convert(cl_uint index, size_t size, const void* value) {
+  const Signature::Parameter& parameter = signature->parameters[index];
   switch (parameter.kind) {
-    case wire::Parameter::LOCAL:
+    case wire::Parameter::LOCAL: {
       Require(value == nullptr, CL_INVALID_ARG_VALUE);
-      Require(size != 0, CL_INVALID_ARG_SIZE);
-      return {wire::Argument::kLocalSize, size};
+      Argument argument = {wire::Argument::kLocalSize, size};
+      if (size == 0) RequireTaken(index, argument, size);
+      return argument;
+    }
     case wire::Parameter::SAMPLER: {
       Require(value != nullptr, CL_INVALID_ARG_VALUE);
       Sampler* sampler = Sampler::Find(ReadHandle<cl_sampler>(size, value));
@@ -123,33 +162,16 @@ Argument Kernel::Convert(const Signature::Parameter& parameter, size_t size,
     }
     case wire::Parameter::BUFFER:
     case wire::Parameter::IMAGE:
-    case wire::Parameter::PIPE: {
-      const bool wants_buffer = parameter.kind == wire::Parameter::BUFFER;
-      Require(value != nullptr || wants_buffer, CL_INVALID_ARG_VALUE);
-      cl_mem handle = ReadHandle<cl_mem>(size, value);
-      if (handle == nullptr && wants_buffer) return {wire::Argument::kMemory};
-      Memory* memory = Memory::Find(handle);
-      Require(memory != nullptr && memory->context == context, CL_INVALID_MEM_OBJECT);
-      Require(memory->is_buffer() == wants_buffer &&
-                  memory->image.has_value() == (parameter.kind == wire::Parameter::IMAGE),
-              CL_INVALID_ARG_VALUE);
-      if (memory->image) {
-        const auto access = parameter.info.Get<cl_uint>(CL_KERNEL_ARG_ACCESS_QUALIFIER);
-        Require(
-            !(access == CL_KERNEL_ARG_ACCESS_READ_ONLY && (memory->flags & CL_MEM_WRITE_ONLY)) &&
-                !(access == CL_KERNEL_ARG_ACCESS_WRITE_ONLY && (memory->flags & CL_MEM_READ_ONLY)),
-            CL_INVALID_ARG_VALUE);
-      }
-      return {wire::Argument::kMemory, memory->id, {}, memory->Share(), true};
-    }
+    case wire::Parameter::PIPE:
+      return ConvertMemory(index, size, value);
     case wire::Parameter::VALUE: {
       constexpr size_t kLargestValue = size_t{1} << 20;
       Require(value != nullptr, CL_INVALID_ARG_VALUE);
-      Require(parameter.sizes.empty() ? size != 0 && size <= kLargestValue
-                                      : std::ranges::count(parameter.sizes, size) != 0,
-              CL_INVALID_ARG_SIZE);
+      Require(size <= kLargestValue, CL_INVALID_ARG_SIZE);
       const auto* bytes = static_cast<const char*>(value);
-      return {wire::Argument::kData, 0, {bytes, bytes + size}};
+      Argument argument = {wire::Argument::kData, 0, {bytes, bytes + size}};
+      if (size != parameter.size || size == 0) RequireTaken(index, argument, size);
+      return argument;
     }
     default:
       Refuse(CL_INVALID_DEVICE_QUEUE);
@@ -163,7 +185,7 @@ void Kernel::Store(cl_uint index, Argument argument) {
 
 void Kernel::SetArgument(cl_uint index, size_t size, const void* value) {
   Require(index < signature->parameters.size(), CL_INVALID_ARG_INDEX);
-  Store(index, Convert(signature->parameters[index], size, value));
+  Store(index, Convert(index, size, value));
 }
 
 void Kernel::SetSvmArgument(cl_uint index, const void* address) {
@@ -190,7 +212,7 @@ cl_ulong Kernel::LocalArgumentBytes() const {
   return bytes;
 }
 
-const Signature::OnDevice& Kernel::On(const Device& device, cl_int otherwise) const {
+Signature::OnDevice& Kernel::On(const Device& device, cl_int otherwise) const {
   // A program that is built for a device serves its sub-devices too.
   for (const Device* at = &device; at != nullptr; at = at->parent.get()) {
     if (const auto found = signature->devices.find(at->id); found != signature->devices.end())
@@ -199,40 +221,14 @@ const Signature::OnDevice& Kernel::On(const Device& device, cl_int otherwise) co
   Refuse(otherwise);
 }
 
-void Kernel::CheckSizes(const Device& device, WorkSizes& sizes) const {
-  const Signature::OnDevice& limits = On(device, CL_INVALID_PROGRAM_EXECUTABLE);
-  const size_t largest = device.address_bits == 32 ? UINT32_MAX : SIZE_MAX;
-  for (size_t axis = 0; axis < sizes.global.size(); ++axis) {
-    Require(sizes.global[axis] <= largest && (sizes.global[axis] != 0 || device.version >= 210),
-            CL_INVALID_GLOBAL_WORK_SIZE);
-    Require(!sizes.offset || (*sizes.offset)[axis] <= largest - sizes.global[axis],
-            CL_INVALID_GLOBAL_OFFSET);
-  }
-  if (limits.required_size[0] != 0) {
-    Require(sizes.local == limits.required_size || (!sizes.local && device.version >= 300),
-            CL_INVALID_WORK_GROUP_SIZE);
-    sizes.local = limits.required_size;
-  }
-  if (sizes.local) {
-    const bool uniform = program->needs_uniform_groups || device.version < 200 ||
-                         (device.version >= 300 &&
-                          !device.info.Get<cl_bool>(CL_DEVICE_NON_UNIFORM_WORK_GROUP_SUPPORT));
-    for (size_t axis = 0; axis < sizes.global.size(); ++axis) {
-      const size_t local = (*sizes.local)[axis];
-      Require(local <= device.max_work_item_sizes[axis], CL_INVALID_WORK_ITEM_SIZE);
-      Require(local != 0 && (!uniform || sizes.global[axis] % local == 0),
-              CL_INVALID_WORK_GROUP_SIZE);
-    }
-    Require(Volume(*sizes.local) <= device.max_work_group_size, CL_INVALID_WORK_GROUP_SIZE);
-  }
-  Require(LocalArgumentBytes() <= device.local_memory_bytes, CL_OUT_OF_RESOURCES);
-}
-
 void Kernel::Launch(cl_command_type type, Queue& queue, WorkSizes sizes, const WaitList& waits,
                     cl_event* event) {
   Require(queue.context == context, CL_INVALID_CONTEXT);
   const Device& device = *queue.device;
-  CheckSizes(device, sizes);
+  Signature::OnDevice& limits = On(device, CL_INVALID_PROGRAM_EXECUTABLE);
+  const bool is_marker = sizes.empty() && device.version >= kEmptyLaunchVersion;
+  if (!is_marker) sizes.Check(device, limits);
+  Require(LocalArgumentBytes() <= device.local_memory_bytes, CL_OUT_OF_RESOURCES);
   const auto command = std::make_shared<LaunchCommand>(type, *this, sizes);
   for (const Argument& argument : *arguments_) {
     Require(argument.kind != wire::Argument::VALUE_NOT_SET, CL_INVALID_KERNEL_ARGS);
@@ -251,21 +247,13 @@ void Kernel::Launch(cl_command_type type, Queue& queue, WorkSizes sizes, const W
     command->Use(*svm);
     command->svm_addresses.push_back(reinterpret_cast<uintptr_t>(pointer));
   }
-  if (std::ranges::count(sizes.global, 0) != 0) {
-    return queue.Enqueue(std::make_shared<Marker>(type), waits, false, event);
-  }
-
-  // Some drivers run larger groups than they report for the kernel, and others refuse them. Only
-  // the driver knows, so past its reported limits the call waits for its verdict.
-  const Signature::OnDevice& limits = On(device, CL_INVALID_PROGRAM_EXECUTABLE);
-  const size_t group = sizes.local ? Volume(*sizes.local) : 0;
-  if (group <= std::max(limits.max_work_group_size, proven_group_size_) &&
+  if (is_marker) return queue.Enqueue(std::make_shared<Marker>(type), waits, false, event);
+  if (sizes.AreSureToWork(limits) &&
       limits.local_bytes + LocalArgumentBytes() <= device.local_memory_bytes) {
     return queue.Enqueue(command, waits, false, event);
   }
   const std::shared_ptr<Kernel> alive = Share();
-  if (queue.EnqueueForVerdict(command, waits, event))
-    proven_group_size_ = std::max(proven_group_size_, group);
+  if (queue.EnqueueForVerdict(command, waits, event)) limits.tried.insert(sizes.shape());
 }
 
 }  // namespace clutch::client

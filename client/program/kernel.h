@@ -1,6 +1,7 @@
 #pragma once
 
 #include "client/program/program.h"
+#include "client/program/work_sizes.h"
 #include "client/schedule/command.h"
 
 namespace clutch::client {
@@ -19,31 +20,24 @@ struct Argument {
   }
 };
 
-struct WorkSizes {
-  cl_uint dimensions = 1;
-  Sizes global = {1, 1, 1};
-  std::optional<Sizes> local;
-  std::optional<Sizes> offset;
-};
-
 class Kernel : public Object<Kernel, _cl_kernel, CL_INVALID_KERNEL>, public ContextMember {
  public:
-  Kernel(Program& program, std::shared_ptr<const Signature> signature);
+  Kernel(Program& program, std::shared_ptr<Signature> signature);
   ~Kernel() { --program->kernel_count; }
 
   std::shared_ptr<Kernel> Clone() const;
-  void SetArgument(cl_uint index, size_t size, const void* value);
+  void SetArgument(cl_uint index, size_t size, const void* value) MAY_UNLOCK;
   void SetSvmArgument(cl_uint index, const void* address);
   cl_ulong LocalArgumentBytes() const;
   // Refuses a device that the kernel was not built for.
-  const Signature::OnDevice& On(const Device& device, cl_int otherwise) const;
+  Signature::OnDevice& On(const Device& device, cl_int otherwise) const;
 
   // Checks the arguments and sizes, and enqueues.
   void Launch(cl_command_type type, Queue& queue, WorkSizes sizes, const WaitList& waits,
               cl_event* event) MAY_UNLOCK;
 
   const std::shared_ptr<Program> program;
-  const std::shared_ptr<const Signature> signature;
+  const std::shared_ptr<Signature> signature;
   // From clSetKernelExecInfo.
   std::vector<const void*> svm_pointers;
 
@@ -51,16 +45,17 @@ class Kernel : public Object<Kernel, _cl_kernel, CL_INVALID_KERNEL>, public Cont
   class LaunchCommand;
   using Arguments = std::vector<Argument>;
 
-  Argument Convert(const Signature::Parameter& parameter, size_t size, const void* value) const;
+  Argument Convert(cl_uint index, size_t size, const void* value) MAY_UNLOCK;
+  Argument ConvertMemory(cl_uint index, size_t size, const void* value) MAY_UNLOCK;
+  // For an argument that some drivers refuse. Unless this one has taken another with the same
+  // `trait` there, asks it, and refuses with its error.
+  void RequireTaken(cl_uint index, const Argument& argument, uint64_t trait) MAY_UNLOCK;
   void Store(cl_uint index, Argument argument);
-  void CheckSizes(const Device& device, WorkSizes& sizes) const;
 
   // A launch that cannot be sent yet shares these, and a change then makes a copy.
   std::shared_ptr<Arguments> arguments_;
   // What the worker's kernel has.
   Arguments sent_;
-  // The largest group that the driver accepted, though it reports a lower limit.
-  size_t proven_group_size_ = 0;
 };
 
 }  // namespace clutch::client

@@ -1,6 +1,5 @@
 #include "client/program/program.h"
 
-#include "absl/strings/match.h"
 #include "client/program/includes/gather.h"
 #include "proto/base/text.h"
 #include "proto/protocol.h"
@@ -12,21 +11,6 @@ namespace {
 constexpr size_t kMaxContentBytes = kMaxMessageBytes / 2;
 
 }  // namespace
-
-Signature::Signature(const wire::KernelSignature& described)
-    : name(described.name()), info(described.info().values()) {
-  for (const wire::Parameter& parameter : described.parameters()) {
-    parameters.push_back({parameter.kind(),
-                          {parameter.sizes().begin(), parameter.sizes().end()},
-                          InfoMap(parameter.info().values())});
-  }
-  for (const auto& [device, work_group] : described.work_groups()) {
-    const InfoMap values(work_group.values());
-    devices[device] = {values, values.Get<size_t>(CL_KERNEL_WORK_GROUP_SIZE),
-                       values.Get<std::array<size_t, 3>>(CL_KERNEL_COMPILE_WORK_GROUP_SIZE),
-                       values.Get<cl_ulong>(CL_KERNEL_LOCAL_MEM_SIZE)};
-  }
-}
 
 std::shared_ptr<Program> Program::Create(Context& context, Kind kind, Devices devices,
                                          std::vector<std::string> contents,
@@ -40,7 +24,7 @@ std::shared_ptr<Program> Program::Create(Context& context, Kind kind, Devices de
     Refuse(CL_OUT_OF_RESOURCES);
   }
   auto program = std::make_shared<Program>(context, kind, std::move(devices));
-  if (kind == wire::CreateProgram::SOURCE || kind == wire::CreateProgram::IL)
+  if (kind != wire::CreateProgram::BINARIES && kind != wire::CreateProgram::BUILT_IN)
     program->content = contents.front();
   wire::Call call;
   wire::CreateProgram& create = program->Introduce(call.mutable_create_program());
@@ -66,7 +50,7 @@ void Program::Adopt(const wire::ProgramState& state) {
     InfoMap& build = builds_[device] = InfoMap(described.values());
     build.ReplaceText(CL_PROGRAM_BUILD_LOG, RestorePaths(build.Text(CL_PROGRAM_BUILD_LOG)));
   }
-  executable = state.has_info();
+  executable_ = state.has_info();
   info = InfoMap(state.info().values());
   signatures.clear();
   for (const auto& kernel : state.kernels())
@@ -81,18 +65,25 @@ cl_int Program::Run(wire::Call& call, const Devices& targets, const char* option
   build.set_context(context->id);
   for (const auto& device : targets) build.add_devices(device->id);
   for (const auto& device : targets.empty() ? devices : targets) options_[device->id] = text;
-  if (build.step() != wire::Build::LINK) {
-    shows_argument_info = options == nullptr || absl::StrContains(text, "-cl-kernel-arg-info");
-    needs_uniform_groups =
-        kind == wire::CreateProgram::SOURCE &&
-        (!(absl::StrContains(text, "-cl-std=CL2") || absl::StrContains(text, "-cl-std=CL3")) ||
-         absl::StrContains(text, "-cl-uniform-work-group-size"));
-  }
   building = true;
   const wire::Answer answer = session.TryCall(call);
   building = false;
   if (answer.has_program()) Adopt(answer.program());
+  // PoCL gives it for no options too.
+  shows_argument_info = !answer.program().added_argument_info() || options == nullptr ||
+                        kind != wire::CreateProgram::SOURCE;
   return answer.error();
+}
+
+void Program::RequireExecutable() {
+  if (!executable_ && !building && kind == wire::CreateProgram::BINARIES && options_.empty()) {
+    const std::shared_ptr<Program> alive = Share();
+    wire::Call call;
+    call.set_describe_kernels(id);
+    const wire::Answer answer = session.Call(call);
+    if (!executable_ && options_.empty()) Adopt(answer.program());
+  }
+  Require(executable_ && !building, CL_INVALID_PROGRAM_EXECUTABLE);
 }
 
 cl_int Program::Build(wire::Build::Step step, const Devices& targets, const char* options,
@@ -127,11 +118,7 @@ cl_int Program::Link(const char* options, const std::vector<std::shared_ptr<Prog
   wire::Build& build = *call.mutable_build();
   build.set_step(wire::Build::LINK);
   build.set_options(options != nullptr ? options : "");
-  needs_uniform_groups = false;
-  for (const auto& input : inputs) {
-    build.add_inputs(input->id);
-    needs_uniform_groups |= input->needs_uniform_groups;
-  }
+  for (const auto& input : inputs) build.add_inputs(input->id);
   id = session.NewId();
   return Run(call, devices, options);
 }

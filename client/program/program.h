@@ -3,32 +3,9 @@
 #include <optional>
 
 #include "client/platform/context.h"
+#include "client/program/signature.h"
 
 namespace clutch::client {
-
-// What the driver says of one kernel function.
-struct Signature {
-  struct Parameter {
-    wire::Parameter::Kind kind;
-    // Empty if any size will do.
-    std::vector<uint32_t> sizes;
-    InfoMap info;
-  };
-  struct OnDevice {
-    InfoMap info;
-    size_t max_work_group_size;
-    std::array<size_t, 3> required_size;
-    cl_ulong local_bytes;
-  };
-
-  explicit Signature(const wire::KernelSignature& described);
-
-  std::string name;
-  InfoMap info;
-  std::vector<Parameter> parameters;
-  // By the id of each device that it was built for.
-  std::map<uint64_t, OnDevice> devices;
-};
 
 class Program : public Object<Program, _cl_program, CL_INVALID_PROGRAM>, public ContextMember {
  public:
@@ -54,23 +31,22 @@ class Program : public Object<Program, _cl_program, CL_INVALID_PROGRAM>, public 
 
   // One for each of `devices`.
   const std::vector<std::string>& Binaries() MAY_UNLOCK;
+  // Some drivers give a binary's kernels before it is built. They are asked only now.
+  void RequireExecutable() MAY_UNLOCK;
   bool has_build() const { return !builds_.empty(); }
   InfoMap BuildInfo(const Device& device) const;
 
   // Nothing for the result of a link.
   const std::optional<Kind> kind;
   const Devices devices;
-  // The source or the IL.
+  // The source, the assembly or the IL.
   std::string content;
 
   bool building = false;
-  bool executable = false;
-  // Whether the application may see the argument info, which Clutch always asks for.
+  // Whether the application may see the argument info, which Clutch may have asked for.
   bool shows_argument_info = true;
-  // Whether a local size must divide the global size.
-  bool needs_uniform_groups = true;
   InfoMap info;
-  std::vector<std::shared_ptr<const Signature>> signatures;
+  std::vector<std::shared_ptr<Signature>> signatures;
   int kernel_count = 0;
 
  private:
@@ -80,6 +56,7 @@ class Program : public Object<Program, _cl_program, CL_INVALID_PROGRAM>, public 
   std::map<uint64_t, InfoMap> builds_;
   std::map<uint64_t, std::string> options_;
   std::optional<std::vector<std::string>> binaries_;
+  bool executable_ = false;
   bool source_replaced_ = false;
 };
 

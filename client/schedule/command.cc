@@ -144,7 +144,7 @@ void Command::SendRequest(wire::Command& request, PendingRequest pending, size_t
   }));
   request.set_watched(watched_ || request.has_transfer());
   request.set_timed(timed_);
-  session().Send(request, number_, payload_bytes, write_payload);
+  session().Send(request, std::exchange(number_, 0), payload_bytes, write_payload);
   pending.command = this;
   lane_->Push(std::move(pending));
   positions_ = {{lane_->id, lane_->last_serial()}};

@@ -34,12 +34,15 @@ class Command : public Object<Command, _cl_event, CL_INVALID_EVENT>, public Node
   virtual bool is_hidden_write() const { return false; }
   // Whether it gives a new object its contents. No other command can be using that.
   virtual bool brings_first_contents() const { return false; }
+  // Whether it ends only when the application's own code has done its part.
+  virtual bool needs_program() const { return false; }
   // Whether the worker has some of it.
   bool has_pending_requests() const { return pending_ != 0; }
 
   void Prepare(Queue& queue, bool has_event, bool blocking);
-  // Its request carries this number, if that is not zero.
+  // Its next request carries this number, if that is not zero.
   void AskForVerdict(uint64_t number) { number_ = number; }
+  bool asks_for_verdict() const { return number_ != 0; }
   // Keeps the object alive until the command has finished.
   void Keep(std::shared_ptr<void> object) { kept_.push_back(std::move(object)); }
   // Comes before it is enqueued: it works on the memory, or on that many of a buffer's bytes.
@@ -165,6 +168,8 @@ class HostCommand : public Command {
   HostCommand(cl_command_type type, std::function<void()> work)
       : Command(type), work_(std::move(work)) {}
 
+  bool needs_program() const override { return true; }
+
  private:
   void Proceed() override;
 
@@ -178,6 +183,7 @@ class UserEvent : public Command {
   UserEvent() : Command(CL_COMMAND_USER) {}
 
   void Set(cl_int status);
+  bool needs_program() const override { return !set_; }
 
  private:
   void Proceed() override {}

@@ -40,6 +40,10 @@ class Order {
   };
 
   class OfQueue {
+   public:
+    bool empty() const { return barrier_ == nullptr && frontier_.empty(); }
+
+   private:
     friend class Order;
 
     Command* barrier_ = nullptr;

@@ -26,12 +26,19 @@ Queue::Queue(Context& context, Device& device, cl_command_queue_properties flags
              std::vector<cl_queue_properties> properties)
     : context(context.Share()),
       device(device.Share()),
-      flags(flags),
       properties(std::move(properties)),
       scheduler(Scheduler::Of(context.session)),
       heap(Heap::Of(context)),
       context_order(context.Attached<Order>()),
-      context_failures(context.Attached<Failures>()) {}
+      context_failures(context.Attached<Failures>()),
+      flags_(flags) {}
+
+void Queue::SetFlags(cl_command_queue_properties flags) {
+  if (flags == flags_) return;
+  while (!order.empty()) Finish();
+  flags_ = flags;
+  lanes_.clear();
+}
 
 wire::Call Queue::AddLane() {
   const uint64_t sibling = id();
@@ -68,9 +75,9 @@ void Queue::Enqueue(const std::shared_ptr<Command>& command, const WaitList& wai
   if (!blocking) {
     scheduler.graph.Add(command);
     scheduler.Settle();
-    const Lane& lane = *lanes_.front();
-    if (lane.depth() > kMaxLaneDepth)
-      session.reactor().Wait([&] { return lane.depth() <= kMaxLaneDepth / 2; }, this);
+    const auto depth = [this] { return lanes_.empty() ? 0 : lanes_.front()->depth(); };
+    if (depth() > kMaxLaneDepth)
+      session.reactor().Wait([&] { return depth() <= kMaxLaneDepth / 2; }, this);
     if (event != nullptr) *event = command->Retain();
     return;
   }
@@ -96,8 +103,14 @@ bool Queue::EnqueueForVerdict(const std::shared_ptr<Command>& command, const Wai
   command->AskForVerdict(number);
   scheduler.graph.Add(command);
   scheduler.Settle();
+  const auto has_left = [&] { return !command->asks_for_verdict() || command->error() != 0; };
+  const auto needs_program = [](const auto& node) {
+    return static_cast<const Command&>(*node).needs_program();
+  };
+  if (!has_left() && std::ranges::none_of(scheduler.graph.unfinished(), needs_program))
+    session.reactor().Wait(has_left, this);
+  const bool sent = !command->asks_for_verdict();
   command->AskForVerdict(0);
-  const bool sent = command->has_pending_requests();
   if (sent) {
     const cl_int error = session.Await(number).error();
     Require(error == CL_SUCCESS, error);

@@ -17,15 +17,18 @@ class Queue : public Object<Queue, _cl_command_queue, CL_INVALID_COMMAND_QUEUE> 
   Queue(Context& context, Device& device, cl_command_queue_properties flags,
         std::vector<cl_queue_properties> properties = {});
 
-  bool in_order() const { return !(flags & CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE); }
-  bool profiling() const { return flags & CL_QUEUE_PROFILING_ENABLE; }
+  cl_command_queue_properties flags() const { return flags_; }
+  // A change waits until the queue is empty.
+  void SetFlags(cl_command_queue_properties flags) MAY_UNLOCK;
+  bool in_order() const { return !(flags_ & CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE); }
+  bool profiling() const { return flags_ & CL_QUEUE_PROFILING_ENABLE; }
 
   // Adds the command behind `waits` and whatever the queue's order demands. If `blocking`, waits
   // for it, and refuses if it failed. `event`, if not null, receives it.
   void Enqueue(const std::shared_ptr<Command>& command, const WaitList& waits, bool blocking,
                cl_event* event) MAY_UNLOCK;
   // Also waits to hear whether the driver takes the command, and refuses with its error if not.
-  // False if the command cannot be sent yet, so that there is no verdict yet.
+  // False if there is no verdict, since the command may be waiting for the program itself.
   bool EnqueueForVerdict(const std::shared_ptr<Command>& command, const WaitList& waits,
                          cl_event* event) MAY_UNLOCK;
   void Finish() MAY_UNLOCK;
@@ -37,7 +40,6 @@ class Queue : public Object<Queue, _cl_command_queue, CL_INVALID_COMMAND_QUEUE> 
 
   const std::shared_ptr<Context> context;
   const std::shared_ptr<Device> device;
-  const cl_command_queue_properties flags;
   const std::vector<cl_queue_properties> properties;
   // The session's and the context's, at hand.
   Scheduler& scheduler;
@@ -55,6 +57,7 @@ class Queue : public Object<Queue, _cl_command_queue, CL_INVALID_COMMAND_QUEUE> 
   wire::Call AddLane();
   void Admit(Command& command, const WaitList& waits, bool has_event, bool blocking);
 
+  cl_command_queue_properties flags_;
   std::vector<std::unique_ptr<Lane>> lanes_;
 };
 

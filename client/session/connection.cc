@@ -26,6 +26,12 @@ bool TryLockBriefly() {
   return false;
 }
 
+wire::OpeningRequest DescribeRequest() {
+  wire::OpeningRequest request;
+  request.mutable_describe()->set_protocol_version(kProtocolVersion);
+  return request;
+}
+
 void Complain(const std::string& line) MAY_UNLOCK {
   const Unlocked unlocked;
   PrintLine("clutch", line);
@@ -65,18 +71,31 @@ std::vector<Connection*> Connection::ContactMissing() {
       All().push_back(new Connection(address, true, addresses.size() == 1));
     if (addresses.empty()) All().push_back(new Connection(SystemAddress(), false, true));
   }
-  wire::OpeningRequest request;
-  request.mutable_describe()->set_protocol_version(kProtocolVersion);
   std::vector<Connection*> missing = All();
   std::erase_if(missing,
                 [](const Connection* connection) { return connection->catalog_.has_value(); });
   std::vector<Opening> openings(missing.size());
-  for (size_t i = 0; i < missing.size(); ++i) missing[i]->Send(openings[i], request);
+  for (size_t i = 0; i < missing.size(); ++i) missing[i]->Send(openings[i], DescribeRequest());
   std::vector<Connection*> found;
   for (size_t i = 0; i < missing.size(); ++i) {
     if (missing[i]->TakeCatalog(openings[i].Await())) found.push_back(missing[i]);
   }
   return found;
+}
+
+InfoMap Connection::DescribeAgain(uint64_t device) const {
+  wire::OpeningRequest request = DescribeRequest();
+  request.mutable_describe()->set_again(true);
+  Opening opening;
+  Send(opening, request);
+  const absl::StatusOr<Opening::Result> described = opening.Await();
+  Require(described.ok() && described->reply.catalog().fingerprint() == catalog_->fingerprint(),
+          CL_OUT_OF_RESOURCES);
+  for (const wire::Platform& platform : described->reply.catalog().platforms()) {
+    const auto found = std::ranges::find(platform.devices(), device, &wire::Device::id);
+    if (found != platform.devices().end()) return InfoMap(found->info());
+  }
+  Refuse(CL_OUT_OF_RESOURCES);
 }
 
 void Connection::Send(Opening& opening, wire::OpeningRequest request) const {

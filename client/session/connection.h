@@ -3,6 +3,7 @@
 
 #include "client/session/opening.h"
 #include "client/session/session.h"
+#include "proto/base/info_map.h"
 
 namespace clutch::client {
 
@@ -15,6 +16,8 @@ class Connection {
   const std::string& address() const { return route_.address(); }
   bool has_shared_memory() const { return has_shared_memory_; }
   const wire::Catalog& catalog() const { return *catalog_; }
+  // What the daemon says of one of the catalog's devices now. Refuses if it does not answer.
+  InfoMap DescribeAgain(uint64_t device) const MAY_UNLOCK;
 
   // Starts a job, unless there is one that is not lost. Refuses if the daemon does.
   Session& OpenSession() MAY_UNLOCK;

@@ -19,6 +19,16 @@ std::string UserName(uid_t uid) {
   return user != nullptr ? user->pw_name : std::to_string(uid);
 }
 
+Group GroupOf(gid_t gid) {
+  const MutexLock lock(lookup_mutex);
+  const group* found = getgrgid(gid);
+  if (found == nullptr) return {std::to_string(gid)};
+  Group result = {found->gr_name};
+  for (char** member = found->gr_mem; *member != nullptr; ++member)
+    result.members.emplace_back(*member);
+  return result;
+}
+
 std::optional<gid_t> FindGroup(const std::string& name) {
   const MutexLock lock(lookup_mutex);
   const group* found = getgrnam(name.c_str());

@@ -5,6 +5,7 @@
 
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "absl/status/statusor.h"
 
@@ -15,8 +16,15 @@ struct User {
   gid_t gid;
 };
 
+struct Group {
+  std::string name;
+  // Not those whose primary group it is.
+  std::vector<std::string> members;
+};
+
 // The login name, or the number if there is none.
 std::string UserName(uid_t uid);
+Group GroupOf(gid_t gid);
 std::optional<gid_t> FindGroup(const std::string& name);
 // With no name: clutch-worker, which the package creates, or else nobody.
 absl::StatusOr<User> WorkerUser(const std::string& name);

@@ -39,14 +39,15 @@ std::shared_ptr<const Inventory> Hardware::inventory() const {
   return inventory_;
 }
 
-void Hardware::CheckHealth() {
-  std::vector<std::pair<gpu::PciAddress, std::string>> faults;
+void Hardware::CheckHealth(const std::function<bool(const gpu::PciAddress&)>& wanted) {
+  std::vector<std::pair<gpu::PciAddress, gpu::Health>> faults;
   {
     const MutexLock lock(mutex_);
     for (auto& [address, card] : cards_) {
-      const gpu::Health health = card ? card->CheckHealth() : gpu::Health::kWell;
+      if (!card || (wanted && !wanted(address)) || card->IsAsleep()) continue;
+      const gpu::Health health = card->CheckHealth();
       if (health == gpu::Health::kWell) continue;
-      faults.emplace_back(address, FaultText(address, health));
+      faults.emplace_back(address, health);
       const gpu::Node node = card->info().node;
       // libdrm would hand out the old device again while it is open.
       card.reset();
@@ -54,9 +55,9 @@ void Hardware::CheckHealth() {
       inventory_ = std::make_shared<Inventory>(*inventory_);
     }
   }
-  for (const auto& [address, cause] : faults) {
-    Log(cause);
-    on_fault_(address, cause);
+  for (const auto& [address, health] : faults) {
+    Log(FaultText(address, health));
+    if (health != gpu::Health::kReset) on_fault_(address, FaultText(address, health));
   }
 }
 
@@ -130,7 +131,7 @@ wire::DeviceList Hardware::Describe() {
     wire::DeviceSummary& device = *list.add_devices() = served.summary;
     const gpu::Monitor* card = served.card ? cards_.at(*served.card).get() : nullptr;
     device.set_state(served.card && card == nullptr ? "missing" : "ready");
-    if (card != nullptr) AddSensors(card->ReadSensors(), device);
+    if (card != nullptr && !card->IsAsleep()) AddSensors(card->ReadSensors(), device);
   }
   return list;
 }

@@ -17,8 +17,8 @@ class Hardware {
 
   // A new object after every fault, so that no worker from before it is used again.
   std::shared_ptr<const Inventory> inventory() const;
-  // Asks each card how it is. That wakes one which is asleep.
-  void CheckHealth();
+  // Asks cards how they are, which keeps them awake. One that sleeps has no news.
+  void CheckHealth(const std::function<bool(const gpu::PciAddress&)>& wanted = nullptr);
   // Looks for cards that have come or gone.
   void Rescan();
   // With the cards' sensors.

@@ -44,10 +44,9 @@ struct Candidate {
 
   cl_device_type type() const { return offer.info.Get<cl_device_type>(CL_DEVICE_TYPE); }
   // AMD's GPUs come first, then other GPUs.
-  int rank() const {
-    return amd::IsAmdGpu(offer.info)     ? !amd::IsRocm(offer.info)
-           : type() & CL_DEVICE_TYPE_GPU ? 2
-                                         : 3;
+  std::pair<int, amd::DriverRank> rank() const {
+    if (amd::IsAmdGpu(offer.info)) return {0, amd::RankOf(offer.info)};
+    return {type() & CL_DEVICE_TYPE_GPU ? 1 : 2, {}};
   }
 };
 
@@ -77,9 +76,10 @@ ServedDevice Summarize(const Candidate& candidate, uint64_t id,
   summary.set_render_node(card.node.path);
   summary.set_family(card.family);
   summary.set_integrated(card.integrated);
+  summary.set_gtt_bytes(card.gtt_bytes);
+  if (candidate.match.partition) return served;
   summary.set_compute_units(card.compute_units);
   summary.set_memory_bytes(card.vram_bytes);
-  summary.set_gtt_bytes(card.gtt_bytes);
   return served;
 }
 
@@ -161,37 +161,18 @@ absl::StatusOr<Inventory> TakeInventory(Launcher& launcher,
   for (size_t i = 0; i < cards.size(); ++i) {
     if (card_served[i] || unmatched_amd_gpu) {
       admitted.amd_cards.push_back(nodes[i]);
+      // KFD holds its cards for as long as a process that has opened it lives.
+      inventory.keeps_a_card_awake |=
+          cards[i].can_sleep && admitted.interfaces.contains(kAmdCompute);
     } else {
       inventory.card_problems.push_back(absl::StrCat(
           Printable(cards[i].name), " at ", nodes[i].pci.ToString(),
-          " has no OpenCL driver: install ROCm's (rocm-opencl-icd) or Mesa's (mesa-opencl-icd)"));
+          " has no OpenCL driver: install Mesa's (mesa-opencl-icd), or ROCm's from AMD"));
     }
   }
   inventory.catalog.set_fingerprint(std::hash<std::string>()(identity));
   *inventory.setup.mutable_sandbox() = PlanSandbox(admitted);
   return inventory;
-}
-
-wire::Catalog CatalogUnder(const Quota& quota, wire::Catalog catalog) {
-  if (!quota.memory) return catalog;
-  for (wire::Platform& platform : *catalog.mutable_platforms()) {
-    for (wire::Device& device : *platform.mutable_devices()) {
-      const auto cap = [&](cl_uint name, uint64_t limit) {
-        const auto found = device.mutable_info()->find(name);
-        if (found == device.mutable_info()->end()) return;
-        for (size_t at = 0; at + sizeof limit <= found->second.size(); at += sizeof limit) {
-          uint64_t value = 0;
-          std::memcpy(&value, &found->second[at], sizeof value);
-          std::memcpy(&found->second[at], &std::min(value, limit), sizeof value);
-        }
-      };
-      cap(CL_DEVICE_GLOBAL_MEM_SIZE, *quota.memory);
-      cap(CL_DEVICE_MAX_MEM_ALLOC_SIZE, *quota.memory);
-      cap(CL_DEVICE_MAX_CONSTANT_BUFFER_SIZE, *quota.memory);
-      cap(CL_DEVICE_GLOBAL_FREE_MEMORY_AMD, *quota.memory / 1024);
-    }
-  }
-  return catalog;
 }
 
 }  // namespace clutch::daemon

@@ -18,6 +18,8 @@ struct Inventory {
   // Device N is at N - 1.
   std::vector<ServedDevice> devices;
   wire::WorkerSetup setup;
+  // A worker that has loaded the drivers keeps awake a card that could sleep.
+  bool keeps_a_card_awake = false;
   std::vector<std::string> problems;
   // Each keeps a card out of service, and is not among the others.
   std::vector<std::string> card_problems;
@@ -28,8 +30,5 @@ struct Inventory {
 absl::StatusOr<Inventory> TakeInventory(Launcher& launcher,
                                         const std::vector<std::string>& libraries,
                                         const std::vector<gpu::CardInfo>& cards);
-
-// The catalog as a tenant with this quota sees it.
-wire::Catalog CatalogUnder(const Quota& quota, wire::Catalog catalog);
 
 }  // namespace clutch::daemon

@@ -1,6 +1,5 @@
 #include "daemon/devices/sandbox_plan.h"
 
-#include <glob.h>
 #include <sys/stat.h>
 #include <sys/sysmacros.h>
 
@@ -8,6 +7,8 @@
 #include <set>
 
 #include "absl/strings/str_format.h"
+#include "daemon/devices/driver_files.h"
+#include "gpu-backend/amd/card.h"
 #include "proto/base/files.h"
 
 namespace clutch::daemon {
@@ -17,8 +18,8 @@ namespace fs = std::filesystem;
 
 class Plan {
  public:
-  void Show(const std::string& pattern) { Expand(pattern, paths_); }
-  void Admit(const std::string& pattern) { Expand(pattern, nodes_); }
+  void Show(const std::string& pattern) { paths_.merge(Glob(pattern)); }
+  void Admit(const std::string& pattern) { nodes_.merge(Glob(pattern)); }
 
   // libdrm finds its way from a node's numbers to the PCI device's folder.
   void AdmitRenderNode(const fs::path& node) {
@@ -33,20 +34,10 @@ class Plan {
     Show("/sys/class/drm" / node.filename());
     if (device.empty()) return;
     Show(device);
-    Show("/sys/bus/pci/devices" / device.filename());
+    Show("/sys/bus/{pci,platform}/devices" / device.filename());
   }
 
-  // A driver that is installed under a prefix of its own needs its neighbours there.
-  void ShowLibrary(const fs::path& library) {
-    if (!library.is_absolute()) return;
-    std::error_code ignored;
-    for (const fs::path& path : {library, fs::canonical(library, ignored)}) {
-      if (path.empty()) continue;
-      const fs::path folder = path.parent_path();
-      const bool in_prefix = folder.filename() == "lib" || folder.filename() == "lib64";
-      paths_.insert(in_prefix ? folder : path);
-    }
-  }
+  void ShowDriver(const fs::path& library) { paths_.merge(FilesOfDriver(library)); }
 
   wire::Sandbox Finish() const {
     wire::Sandbox sandbox;
@@ -57,13 +48,6 @@ class Plan {
     }
     for (const fs::path& node : nodes_) sandbox.add_device_nodes(node);
     return sandbox;
-  }
-
-  static void Expand(const std::string& pattern, std::set<fs::path>& into) {
-    glob_t found = {};
-    if (glob(pattern.c_str(), GLOB_BRACE, nullptr, &found) == 0)
-      into.insert(found.gl_pathv, found.gl_pathv + found.gl_pathc);
-    globfree(&found);
   }
 
  private:
@@ -81,9 +65,13 @@ wire::Sandbox PlanSandbox(const Admitted& admitted) {
   plan.Show("/sys/devices/system/{cpu,node}");
   plan.Show("/opt/{rocm*,amdgpu*,intel}");
   plan.Admit("/dev/{null,zero,urandom,random}");
-  for (const std::string& library : admitted.libraries) plan.ShowLibrary(library);
+  for (const std::string& library : admitted.libraries) plan.ShowDriver(library);
 
   for (const gpu::Node& card : admitted.amd_cards) plan.AdmitRenderNode(card.path);
+  const std::vector<std::string> partitions = gpu::amd::FindPartitionNodes();
+  if (!admitted.amd_cards.empty()) {
+    for (const std::string& node : partitions) plan.AdmitRenderNode(node);
+  }
   if (admitted.interfaces.contains(gpu::KernelInterface::kAmdCompute) &&
       !admitted.amd_cards.empty()) {
     plan.Admit("/dev/kfd");
@@ -96,12 +84,11 @@ wire::Sandbox PlanSandbox(const Admitted& admitted) {
     plan.Show("/sys/module/nvidia*");
   }
   if (admitted.interfaces.contains(gpu::KernelInterface::kRenderNode)) {
-    std::set<fs::path> nodes;
-    Plan::Expand("/dev/dri/renderD*", nodes);
-    for (const fs::path& node : nodes) {
+    for (const fs::path& node : Glob("/dev/dri/renderD*")) {
       const std::string vendor =
           ReadFile("/sys/class/drm" / node.filename() / "device/vendor").value_or("");
-      if (!vendor.starts_with("0x1002") && !vendor.starts_with("0x10de"))
+      if (!vendor.starts_with("0x1002") && !vendor.starts_with("0x10de") &&
+          std::ranges::count(partitions, node.string()) == 0)
         plan.AdmitRenderNode(node);
     }
   }

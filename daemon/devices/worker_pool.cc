@@ -8,6 +8,8 @@ using namespace std::chrono_literals;
 // Warming a worker takes the processor from the job that is just starting.
 constexpr auto kReplacementDelay = 500ms;
 constexpr auto kRetryDelay = 30s;
+// How long after a tenant was last seen its warm worker may keep a card from sleeping.
+constexpr auto kLongestWakefulWait = 10s;
 
 }  // namespace
 
@@ -39,6 +41,7 @@ void WorkerPool::Expect(const std::string& tenant, std::chrono::milliseconds del
   } else {
     slots_.splice(slots_.begin(), slots_, slot);
   }
+  slots_.front().expected = Clock::now();
   slots_.front().due = Clock::now() + delay;
 }
 
@@ -52,11 +55,17 @@ void WorkerPool::Maintain() {
   for (; slots_.size() > config->warm_workers; slots_.pop_back())
     retired.push_back(std::move(slots_.back().worker));
   for (Slot& slot : slots_) {
-    if (IsUsable(slot, inventory)) continue;
+    const bool wanted =
+        !inventory->keeps_a_card_awake || Clock::now() < slot.expected + kLongestWakefulWait;
+    if (wanted && IsUsable(slot, inventory)) continue;
     retired.push_back(std::move(slot.worker));
+    if (!wanted) {
+      slot.inventory.reset();
+      continue;
+    }
     const bool outdated = slot.inventory && (slot.inventory != inventory || slot.config != config);
     if ((Clock::now() < slot.due && !outdated) || inventory->devices.empty()) continue;
-    slot = {slot.tenant, Clock::now() + kRetryDelay, nullptr, inventory, config};
+    slot = {slot.tenant, slot.expected, Clock::now() + kRetryDelay, nullptr, inventory, config};
     due.push_back(slot.tenant);
   }
   for (const std::string& tenant : due) {

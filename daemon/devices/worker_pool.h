@@ -27,6 +27,7 @@ class WorkerPool {
 
   struct Slot {
     std::string tenant;
+    Clock::time_point expected;
     Clock::time_point due;
     std::unique_ptr<WorkerProcess> worker;
     // What the worker was started with.

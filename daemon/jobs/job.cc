@@ -116,10 +116,15 @@ bool Job::HearWorker(const Hooks& hooks) {
     case wire::FromWorker::kSandboxFailure:
       End("its sandbox could not be set up: " + message->sandbox_failure());
       break;
-    case wire::FromWorker::kReserve: {
-      wire::ToWorker verdict;
-      verdict.set_granted(hooks.reserve(*this, message->reserve()));
-      if (absl::IsUnavailable(worker_->Send(verdict)))
+    case wire::FromWorker::kReserve:
+    case wire::FromWorker::kAskQuotaLeft: {
+      wire::ToWorker answer;
+      if (message->has_reserve()) {
+        answer.set_granted(hooks.reserve(*this, message->reserve()));
+      } else {
+        answer.set_quota_left(hooks.quota_left(*this));
+      }
+      if (absl::IsUnavailable(worker_->Send(answer)))
         End("its worker does not read the daemon's answers");
       break;
     }
@@ -248,6 +253,12 @@ std::optional<uint64_t> Job::KernelMemoryBytes() const {
   const auto has_card = [](const ServedDevice& device) { return device.card.has_value(); };
   if (std::ranges::none_of(terms.inventory->devices, has_card)) return std::nullopt;
   return gpu::amd::DeviceMemoryOf(worker_->pid());
+}
+
+bool Job::UsesCard(const gpu::PciAddress& card) const {
+  return std::ranges::any_of(terms.inventory->devices, [&](const ServedDevice& device) {
+    return device.card == card && Uses(device.summary.id());
+  });
 }
 
 std::string Job::State() const {

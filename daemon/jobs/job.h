@@ -27,6 +27,7 @@ class Job {
   struct Hooks {
     // Whether it may hold this many bytes in all.
     std::function<bool(Job&, uint64_t)> reserve;
+    std::function<uint64_t(const Job&)> quota_left;
     // Called when its worker has ended unasked, so that a reset can be named as the cause.
     std::function<void()> check_devices;
   };
@@ -68,6 +69,7 @@ class Job {
   // What the kernel charges to its worker on AMD cards.
   std::optional<uint64_t> KernelMemoryBytes() const;
   bool Uses(uint64_t device_id) const { return (status().devices >> (device_id - 1)) & 1; }
+  bool UsesCard(const gpu::PciAddress& card) const;
   bool IsBusyOn(uint64_t device_id) const { return (status().busy_devices >> (device_id - 1)) & 1; }
 
   const Terms terms;

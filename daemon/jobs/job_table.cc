@@ -6,6 +6,7 @@
 
 #include "absl/strings/ascii.h"
 #include "daemon/config/log.h"
+#include "gpu-backend/opencl/driver.h"
 #include "proto/base/text.h"
 #include "proto/base/units.h"
 
@@ -101,8 +102,10 @@ absl::StatusOr<std::shared_ptr<Job>> JobTable::Open(const Caller& caller,
 }
 
 void JobTable::Supervise(std::shared_ptr<Job> job) {
-  job->Supervise({.reserve = [this](Job& asking, uint64_t bytes) { return Reserve(asking, bytes); },
-                  .check_devices = [this] { hardware_.CheckHealth(); }});
+  job->Supervise(
+      {.reserve = [this](Job& asking, uint64_t bytes) { return Reserve(asking, bytes); },
+       .quota_left = [this](const Job& asking) { return QuotaLeft(asking.terms.caller.tenant); },
+       .check_devices = [this] { hardware_.CheckHealth(); }});
   const std::string tenant = job->terms.caller.tenant;
   Ended ended = {job->Summarize(), tenant, job->ticket};
   ended.summary.set_queue_depth(0);
@@ -207,6 +210,41 @@ wire::JobList JobTable::List(const Caller& caller, bool include_ended) const {
   wire::JobList list;
   for (auto& [id, summary] : summaries) *list.add_jobs() = std::move(summary);
   return list;
+}
+
+uint64_t JobTable::QuotaLeft(const std::string& tenant) const {
+  const std::optional<uint64_t> quota = settings_.Get()->QuotaOf(tenant).memory;
+  if (!quota) return UINT64_MAX;
+  uint64_t left = *quota;
+  for (const auto& job : Running()) {
+    if (job->terms.caller.tenant == tenant && !job->ending())
+      left -= std::min<uint64_t>(left, job->reserved_bytes);
+  }
+  return left;
+}
+
+wire::Catalog JobTable::CatalogFor(const std::string& tenant) const {
+  wire::Catalog catalog = hardware_.inventory()->catalog;
+  const std::optional<uint64_t> quota = settings_.Get()->QuotaOf(tenant).memory;
+  for (wire::Platform& platform : *catalog.mutable_platforms()) {
+    for (wire::Device& device : *platform.mutable_devices()) {
+      InfoMap info(device.info());
+      for (const cl_uint name : {CL_DEVICE_GLOBAL_MEM_SIZE, CL_DEVICE_MAX_MEM_ALLOC_SIZE,
+                                 CL_DEVICE_MAX_CONSTANT_BUFFER_SIZE})
+        info.Replace(name, std::min(info.Get<cl_ulong>(name), quota.value_or(UINT64_MAX)));
+      // With no worker to ask, it is what was free at the start, less what jobs have taken.
+      if (auto free = info.Find<FreeMemory>(CL_DEVICE_GLOBAL_FREE_MEMORY_AMD)) {
+        uint64_t bytes = free->total_kib * 1024;
+        for (const auto& job : Running()) {
+          if (job->Uses(device.id()) && !job->ending()) bytes -= std::min(bytes, job->ShownBytes());
+        }
+        free->LimitTo(std::min(bytes, QuotaLeft(tenant)));
+        info.Set(CL_DEVICE_GLOBAL_FREE_MEMORY_AMD, *free);
+      }
+      *device.mutable_info() = {info.begin(), info.end()};
+    }
+  }
+  return catalog;
 }
 
 std::map<std::string, JobTable::Totals> JobTable::TotalsByTenant() const {

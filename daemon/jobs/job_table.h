@@ -34,6 +34,10 @@ class JobTable {
   std::vector<std::shared_ptr<Job>> Running() const;
   wire::JobSummary Summarize(const Job& job) const;
   wire::JobList List(const Caller& caller, bool include_ended) const;
+  // The bytes that the tenant may still allocate.
+  uint64_t QuotaLeft(const std::string& tenant) const;
+  // The devices as the tenant sees them now.
+  wire::Catalog CatalogFor(const std::string& tenant) const;
   // By tenant, with the running jobs' share.
   std::map<std::string, Totals> TotalsByTenant() const;
 

@@ -43,6 +43,8 @@ std::vector<std::string> WorkerEnvironment(const Config& config) {
       variables.emplace(text.substr(0, equals), text.substr(equals + 1));
     }
   }
+  // Rusticl offers no AMD card unless it is told to.
+  variables.emplace("RUSTICL_ENABLE", "radeonsi");
   std::vector<std::string> entries;
   entries.reserve(variables.size());
   for (const auto& [name, value] : variables) entries.push_back(absl::StrCat(name, "=", value));

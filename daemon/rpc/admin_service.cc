@@ -1,5 +1,6 @@
 #include "absl/cleanup/cleanup.h"
 #include "daemon/config/log.h"
+#include "daemon/devices/node_access.h"
 #include "daemon/rpc/services.h"
 #include "proto/admin.grpc.pb.h"
 #include "proto/base/text.h"
@@ -24,10 +25,12 @@ class AdminService final : public wire::Admin::Service {
   AdminService(Core core, Identify identify)
       : core_(std::move(core)), identify_(std::move(identify)) {}
 
-  grpc::Status ListDevices(ServerContext* context, const wire::ListDevicesRequest*,
+  grpc::Status ListDevices(ServerContext* context, const wire::ListDevicesRequest* request,
                            wire::DeviceList* list) override {
     return Serve(identify_, *context, [&](const Caller& caller) {
       *list = DescribeDevices(core_.hardware, core_.jobs);
+      if (request->with_nodes())
+        DescribeNodeAccess(core_.hardware.inventory()->setup.sandbox(), *list);
       list->set_tenant(Printable(caller.tenant));
       list->set_administrator(caller.administrator);
       return absl::OkStatus();

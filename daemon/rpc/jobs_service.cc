@@ -66,9 +66,8 @@ class JobsService final : public wire::Jobs::Service {
 absl::StatusOr<wire::Catalog> DescribeFor(const Caller& caller,
                                           const wire::DescribeRequest& request, const Core& core) {
   RETURN_IF_ERROR(CheckVersion(caller, request.protocol_version()));
-  core.expect_tenant(caller.tenant);
-  return CatalogUnder(core.settings.Get()->QuotaOf(caller.tenant),
-                      core.hardware.inventory()->catalog);
+  if (!request.again()) core.expect_tenant(caller.tenant);
+  return core.jobs.CatalogFor(caller.tenant);
 }
 
 absl::StatusOr<std::shared_ptr<Job>> OpenFor(const Caller& caller, const wire::OpenRequest& request,

@@ -20,10 +20,11 @@ Offer Mesa() {
   return offer;
 }
 
-Offer Rocm(uint8_t bus) {
+Offer Rocm(uint8_t bus, cl_char function = 0) {
   Offer offer = {1, Mesa().info};
   cl_device_topology_amd topology = {};
   topology.pcie.bus = static_cast<cl_char>(bus);
+  topology.pcie.function = function;
   offer.info[CL_DEVICE_TOPOLOGY_AMD] = BytesOf(topology);
   return offer;
 }
@@ -50,6 +51,24 @@ TEST(Matching, UsesTheDomainWhereTheDriverGivesIt) {
   precise.info[CL_DEVICE_PCI_BUS_INFO_KHR] = BytesOf(cl_device_pci_bus_info_khr{1, 3, 0, 0});
   EXPECT_EQ(Matched(cards, {precise}), "1 ");
   EXPECT_EQ(Matched(cards, {Rocm(3), Rocm(3)}), "0 1 ");
+}
+
+TEST(Matching, PrefersRusticlToClover) {
+  Offer clover = Mesa();
+  clover.info[CL_DEVICE_VERSION] = "OpenCL 1.1 Mesa";
+  Offer rusticl = {2, clover.info};
+  rusticl.info[CL_DEVICE_VERSION] = "OpenCL 3.0 ";
+  EXPECT_EQ(Matched({{"a", {0, 3}}}, {clover, rusticl}), "0x 0 ");
+  EXPECT_EQ(Matched({{"a", {0, 3}}}, {clover, rusticl, Rocm(3)}), "0x 0x 0 ");
+}
+
+TEST(Matching, GivesACardAllItsPartitions) {
+  EXPECT_EQ(Matched({{"a", {0, 3}}}, {Rocm(3, 0), Rocm(3, 1), Rocm(3, 2), Mesa()}), "0 0 0 0x ");
+  EXPECT_EQ(
+      Matched({{"a", {0, 3}}, {"b", {1, 3}}}, {Rocm(3, 0), Rocm(3, 1), Rocm(3, 0), Rocm(3, 1)}),
+      "0 0 1 1 ");
+  // Virtual functions are cards of their own.
+  EXPECT_EQ(Matched({{"a", {0, 3, 0, 0}}, {"b", {0, 3, 0, 1}}}, {Rocm(3, 1), Rocm(3, 0)}), "1 0 ");
 }
 
 TEST(ProcessMemory, CountsEachClientOnceAndTakesKfdsFigureIfLarger) {

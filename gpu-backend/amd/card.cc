@@ -10,9 +10,14 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "proto/base/files.h"
 
 namespace clutch::gpu::amd {
 namespace {
+
+namespace fs = std::filesystem;
+
+constexpr char kNodeFolders[] = "/sys/class/drm";
 
 std::string FamilyName(uint32_t family) {
   switch (family) {
@@ -59,7 +64,25 @@ absl::Status Failure(const Node& node, const char* what, int negative_errno) {
       absl::StrCat(node.path, ": ", what, ": ", std::strerror(-negative_errno)));
 }
 
+// One of the kernel's settings and states for runtime power management.
+std::string PowerFile(const Node& node, const char* name) {
+  return ReadFile(kNodeFolders / fs::path(node.path).filename() / "device/power" / name)
+      .value_or("");
+}
+
 }  // namespace
+
+std::vector<std::string> FindPartitionNodes() {
+  std::vector<std::string> nodes;
+  std::error_code ignored;
+  for (const auto& entry : fs::directory_iterator(kNodeFolders, ignored)) {
+    const std::string name = entry.path().filename();
+    const std::string device = fs::canonical(entry.path() / "device", ignored).filename();
+    if (name.starts_with("renderD") && device.starts_with("amdgpu_xcp"))
+      nodes.push_back("/dev/dri/" + name);
+  }
+  return nodes;
+}
 
 std::vector<Node> FindNodes() {
   drmDevicePtr devices[256];
@@ -104,13 +127,18 @@ absl::StatusOr<std::unique_ptr<Card>> Card::Open(const Node& node) {
                  .compute_units = device.cu_active_number,
                  .vram_bytes = memory.vram.total_heap_size,
                  .gtt_bytes = memory.gtt.total_heap_size,
-                 .integrated = (device.ids_flags & AMDGPU_IDS_FLAGS_FUSION) != 0};
+                 .integrated = (device.ids_flags & AMDGPU_IDS_FLAGS_FUSION) != 0,
+                 .can_sleep = !PowerFile(node, "control").starts_with("on")};
   return card;
 }
 
 Card::~Card() {
   if (witness_ != nullptr) amdgpu_cs_ctx_free(witness_);
   if (device_ != nullptr) amdgpu_device_deinitialize(device_);
+}
+
+bool Card::IsAsleep() const {
+  return PowerFile(info_.node, "runtime_status").starts_with("suspended");
 }
 
 Sensors Card::ReadSensors() const {
@@ -138,6 +166,7 @@ Health Card::CheckHealth() const {
   // An unplugged device answers every ioctl with ENODEV. Other errors prove nothing.
   if (amdgpu_cs_query_reset_state2(witness_, &flags) == -ENODEV) return Health::kGone;
   if (flags & AMDGPU_CTX_QUERY2_FLAGS_VRAMLOST) return Health::kLostVram;
+  // The kernel counts resets for the whole card, even those of one ring.
   return flags & AMDGPU_CTX_QUERY2_FLAGS_RESET ? Health::kReset : Health::kWell;
 }
 

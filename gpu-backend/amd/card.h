@@ -17,6 +17,9 @@ inline constexpr uint32_t kVendorId = 0x1002;
 // The render nodes of AMD's PCI devices, in the order in which libdrm lists them to drivers too.
 std::vector<Node> FindNodes();
 
+// Those of the further partitions of cards that are divided. They are platform devices.
+std::vector<std::string> FindPartitionNodes();
+
 class Card final : public Monitor {
  public:
   static absl::StatusOr<std::unique_ptr<Card>> Open(const Node& node);
@@ -25,6 +28,7 @@ class Card final : public Monitor {
   ~Card() override;
 
   const CardInfo& info() const override { return info_; }
+  bool IsAsleep() const override;
   Sensors ReadSensors() const override;
   Health CheckHealth() const override;
 

@@ -21,10 +21,15 @@ struct Match {
   std::optional<size_t> card;
   // A better driver offers the same card.
   bool duplicate = false;
+  // The device is one of several that the card is divided into.
+  bool partition = false;
 };
 
 bool IsAmdGpu(const InfoMap& device);
-bool IsRocm(const InfoMap& device);
+
+// The least is the best: ROCm's, and then the latest OpenCL, which puts Rusticl before Clover.
+using DriverRank = std::pair<bool, int>;
+DriverRank RankOf(const InfoMap& device);
 
 // One match for each offer. `cards` are in the order of FindNodes().
 std::vector<Match> MatchCards(std::span<const Node> cards, std::span<const Offer> offers);

@@ -15,32 +15,11 @@ namespace {
 
 namespace fs = std::filesystem;
 
-struct NameRange {
-  cl_uint first;
-  cl_uint last;
-};
-
-constexpr NameRange kPlatformNames[] = {{CL_PLATFORM_PROFILE, CL_PLATFORM_EXTENSIONS_WITH_VERSION}};
-constexpr NameRange kDeviceNames[] = {
-    {CL_DEVICE_TYPE, CL_DEVICE_INTEGER_DOT_PRODUCT_ACCELERATION_PROPERTIES_4x8BIT_PACKED_KHR},
-    {CL_DEVICE_MAX_NAMED_BARRIER_COUNT_KHR, CL_DEVICE_MAX_NAMED_BARRIER_COUNT_KHR},
-    // cl_nv_device_attribute_query, of which the headers name only a part.
-    {CL_DEVICE_COMPUTE_CAPABILITY_MAJOR_NV, 0x400A},
-    {CL_DEVICE_PREFERRED_WORK_GROUP_SIZE_AMD, CL_DEVICE_AVAILABLE_ASYNC_QUEUES_AMD},
-    {CL_DEVICE_SPIR_VERSIONS, CL_DEVICE_SPIR_VERSIONS},
-    {CL_DEVICE_SUB_GROUP_SIZES_INTEL, CL_DEVICE_SUB_GROUP_SIZES_INTEL},
-    {CL_DEVICE_PCI_BUS_INFO_KHR, CL_DEVICE_PCI_BUS_INFO_KHR},
-};
-
-template <typename Function, typename Object, size_t kCount>
-InfoMap QueryAll(Function query, Object object, const NameRange (&ranges)[kCount]) {
-  InfoMap info;
-  for (const NameRange range : ranges) {
-    for (cl_uint name = range.first; name <= range.last; ++name) {
-      if (auto bytes = Query(query, object, name)) info[name] = *std::move(bytes);
-    }
-  }
-  return info;
+// A driver's pointers mean nothing in another process.
+std::string Dereference(const std::string& pointers) {
+  std::string texts;
+  for (const char* text : ValuesIn<const char*>(pointers)) texts.append(text).push_back('\0');
+  return texts;
 }
 
 }  // namespace
@@ -97,11 +76,34 @@ absl::StatusOr<std::vector<Platform>> OpenDriver(const std::string& library) {
 }
 
 InfoMap DescribePlatform(cl_platform_id platform) {
-  return QueryAll(Api(platform).clGetPlatformInfo, platform, kPlatformNames);
+  InfoMap info;
+  for (const NameRange names : {NameRange{CL_PLATFORM_PROFILE, CL_PLATFORM_EXTENSIONS_WITH_VERSION},
+                                NameRange{CL_PLATFORM_ICD_SUFFIX_KHR, CL_PLATFORM_ICD_SUFFIX_KHR}})
+    info.merge(QueryAll(names, Api(platform).clGetPlatformInfo, platform));
+  return info;
+}
+
+std::optional<FreeMemory> QueryFreeMemory(cl_device_id device) {
+  // Asked for the size alone, ROCm gives that of the first figure.
+  FreeMemory free = {0, UINT64_MAX};
+  if (Api(device).clGetDeviceInfo(device, CL_DEVICE_GLOBAL_FREE_MEMORY_AMD, sizeof free, &free,
+                                  nullptr) != CL_SUCCESS)
+    return std::nullopt;
+  free.LimitTo(UINT64_MAX);
+  return free;
 }
 
 InfoMap DescribeDevice(cl_device_id device) {
-  InfoMap info = QueryAll(Api(device).clGetDeviceInfo, device, kDeviceNames);
+  const auto ask = [&](NameRange names) {
+    return QueryAll(names, Api(device).clGetDeviceInfo, device);
+  };
+  InfoMap info = ask({CL_DEVICE_TYPE, CL_DEVICE_LATEST_CONFORMANCE_VERSION_PASSED});
+  for (const Extension& extension : kExtensions) {
+    info.merge(ask(extension.device_queries));
+    for (const auto& [name, pointers] : ask(extension.text_list_queries))
+      info[name] = Dereference(pointers);
+  }
+  if (const auto free = QueryFreeMemory(device)) info.Set(CL_DEVICE_GLOBAL_FREE_MEMORY_AMD, *free);
   // These are addresses in this process.
   info.erase(CL_DEVICE_PLATFORM);
   info.erase(CL_DEVICE_PARENT_DEVICE);

@@ -7,6 +7,7 @@
 #include "absl/cleanup/cleanup.h"
 #include "absl/functional/function_ref.h"
 #include "gpu-backend/opencl/driver.h"
+#include "gpu-backend/opencl/quirks.h"
 
 namespace clutch::gpu {
 namespace {
@@ -50,28 +51,32 @@ absl::StatusOr<Kernel> BuildCopyKernel(cl_context context) {
 
 }  // namespace
 
-absl::StatusOr<Context> CreateContext(std::span<const cl_device_id> devices) {
-  const cl_icd_dispatch& api = Api(devices.front());
-  const cl_context_properties properties[] = {
-      CL_CONTEXT_PLATFORM, reinterpret_cast<cl_context_properties>(PlatformOf(devices.front())), 0};
-  return Context::Create("clCreateContext", api.clCreateContext, properties, devices.size(),
-                         devices.data(), nullptr, nullptr);
+absl::StatusOr<Context> CreateContext(std::span<const cl_device_id> devices,
+                                      std::vector<cl_context_properties> properties) {
+  properties.insert(properties.end(),
+                    {CL_CONTEXT_PLATFORM,
+                     reinterpret_cast<cl_context_properties>(PlatformOf(devices.front())), 0});
+  return Context::Create("clCreateContext", Api(devices.front()).clCreateContext, properties.data(),
+                         devices.size(), devices.data(), nullptr, nullptr);
 }
 
-absl::StatusOr<Queue> CreateQueue(cl_context context, cl_device_id device, bool profiling) {
+absl::StatusOr<Queue> CreateQueue(cl_context context, cl_device_id device,
+                                  cl_command_queue_properties flags) {
   return Queue::Create("clCreateCommandQueue", Api(context).clCreateCommandQueue, context, device,
-                       profiling ? CL_QUEUE_PROFILING_ENABLE : 0);
+                       flags);
 }
 
-bool UsesHostPointersInPlace(cl_device_id device) {
+HostPointers TryHostPointers(cl_device_id device) {
+  const HostPointers unshared =
+      QuirksOf(device).copies_unshared_pages ? HostPointers::kCopied : HostPointers::kPinned;
   constexpr size_t kBytes = 64 << 10;
   void* pages = mmap(nullptr, kBytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-  if (pages == MAP_FAILED) return false;
+  if (pages == MAP_FAILED) return unshared;
   const absl::Cleanup unmap = [pages] { munmap(pages, kBytes); };
   const absl::StatusOr<Context> context = CreateContext({&device, 1});
-  if (!context.ok()) return false;
+  if (!context.ok()) return unshared;
   const absl::StatusOr<Queue> queue = CreateQueue(context->get(), device);
-  if (!queue.ok()) return false;
+  if (!queue.ok()) return unshared;
   const cl_icd_dispatch& api = queue->api();
   const std::span all(static_cast<char*>(pages), kBytes);
   const auto holds = [&](CopyHalf copy) {
@@ -82,17 +87,20 @@ bool UsesHostPointersInPlace(cl_device_id device) {
     return api.clEnqueueCopyBuffer(queue->get(), buffer, buffer, 0, half, half, 0, nullptr,
                                    nullptr);
   });
-  if (!copies_do || IsCpu(device)) return copies_do;
+  if (!copies_do) return unshared;
+  if (IsCpu(device)) return HostPointers::kInPlace;
   // A GPU's driver may do a copy on the host, and still give kernels memory of their own.
   const absl::StatusOr<Kernel> kernel = BuildCopyKernel(context->get());
-  return kernel.ok() && holds([&](cl_mem buffer, size_t half) {
-           const size_t words = half / sizeof(cl_uint);
-           const cl_int code = api.clSetKernelArg(kernel->get(), 0, sizeof(cl_mem), &buffer);
-           return code != CL_SUCCESS
-                      ? code
-                      : api.clEnqueueNDRangeKernel(queue->get(), kernel->get(), 1, nullptr, &words,
-                                                   nullptr, 0, nullptr, nullptr);
-         });
+  const bool kernels_do =
+      kernel.ok() && holds([&](cl_mem buffer, size_t half) {
+        const size_t words = half / sizeof(cl_uint);
+        const cl_int code = api.clSetKernelArg(kernel->get(), 0, sizeof(cl_mem), &buffer);
+        return code != CL_SUCCESS
+                   ? code
+                   : api.clEnqueueNDRangeKernel(queue->get(), kernel->get(), 1, nullptr, &words,
+                                                nullptr, 0, nullptr, nullptr);
+      });
+  return kernels_do ? HostPointers::kInPlace : HostPointers::kCopied;
 }
 
 absl::StatusOr<Pin> Pin::Create(cl_context context, std::shared_ptr<Queue> queue,

@@ -3,17 +3,29 @@
 
 #include <memory>
 #include <span>
+#include <vector>
 
 #include "gpu-backend/opencl/opencl.h"
 
 namespace clutch::gpu {
 
-absl::StatusOr<Context> CreateContext(std::span<const cl_device_id> devices);
-absl::StatusOr<Queue> CreateQueue(cl_context context, cl_device_id device, bool profiling = false);
+absl::StatusOr<Context> CreateContext(std::span<const cl_device_id> devices,
+                                      std::vector<cl_context_properties> properties = {});
+absl::StatusOr<Queue> CreateQueue(cl_context context, cl_device_id device,
+                                  cl_command_queue_properties flags = 0);
 
-// Whether the device works on shared pages in place, so that host and device see each other's
-// writes with no map or unmap. OpenCL promises that nowhere, so this tries it.
-bool UsesHostPointersInPlace(cl_device_id device);
+// What a driver makes of shared pages in a USE_HOST_PTR buffer.
+enum class HostPointers {
+  // Host and device see each other's writes with no map or unmap.
+  kInPlace,
+  // The device has a copy, and the pages are pinned for transfers to it.
+  kPinned,
+  // There is only the copy.
+  kCopied
+};
+
+// OpenCL promises none of that, so this tries it.
+HostPointers TryHostPointers(cl_device_id device);
 
 // Keeps pages pinned, so that transfers to and from them run by DMA. Wrapping them in a
 // USE_HOST_PTR buffer and keeping that mapped does so on every driver that can.

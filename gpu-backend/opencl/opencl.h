@@ -75,6 +75,13 @@ using Event = Handle<cl_event, &cl_icd_dispatch::clReleaseEvent>;
 absl::StatusOr<cl_int> StatusOf(const Event& event);
 cl_platform_id PlatformOf(cl_device_id device);
 
+// Null if the device's driver has no such call.
+template <typename Function>
+Function ExtensionFunction(cl_device_id device, const char* name) {
+  const auto find = Api(device).clGetExtensionFunctionAddressForPlatform;
+  return reinterpret_cast<Function>(find != nullptr ? find(PlatformOf(device), name) : nullptr);
+}
+
 // The bytes of a clGet*Info call, if the driver answers it.
 template <typename Function, typename... Arguments>
 std::optional<std::string> Query(Function query, Arguments... arguments) {

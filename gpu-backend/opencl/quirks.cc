@@ -23,14 +23,21 @@ constexpr KnownDriver kKnownDrivers[] = {
     {.vendor = kNvidia,
      .quirks = {.kernel_interface = KernelInterface::kNvidia,
                 .needs_brief_sub_buffers = true,
-                .failures_are_sticky = true}},
+                .failures_are_sticky = true,
+                .argument_info_breaks_links = true}},
     {.type = CL_DEVICE_TYPE_CPU,
      .platform = "Portable Computing Language",
      .quirks = {.kernel_interface = KernelInterface::kNone, .reports_running = true}},
     {.type = CL_DEVICE_TYPE_CPU, .quirks = {KernelInterface::kNone}},
     // ROCm, and then Mesa.
-    {.answers = CL_DEVICE_TOPOLOGY_AMD, .quirks = {KernelInterface::kAmdCompute}},
-    {.vendor = kAmd, .type = CL_DEVICE_TYPE_GPU, .quirks = {KernelInterface::kAmdRenderNode}},
+    {.answers = CL_DEVICE_TOPOLOGY_AMD,
+     .quirks = {.kernel_interface = KernelInterface::kAmdCompute,
+                .always_has_argument_info = true}},
+    {.vendor = kAmd,
+     .type = CL_DEVICE_TYPE_GPU,
+     .quirks = {.kernel_interface = KernelInterface::kAmdRenderNode,
+                .copies_unshared_pages = true}},
+    {.platform = "rusticl", .quirks = {.copies_unshared_pages = true}},
 };
 
 }  // namespace

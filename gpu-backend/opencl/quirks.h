@@ -20,6 +20,13 @@ struct Quirks {
   // PoCL compiles a kernel for its sizes at a launch, before it reports CL_RUNNING. Others may
   // never report that state.
   bool reports_running = false;
+  // ROCm gives argument info without being asked.
+  bool always_has_argument_info = false;
+  // NVIDIA's makes bad code of it for a kernel with no parameters. A build then fails, and can be
+  // repeated without, but after a compilation only the link fails.
+  bool argument_info_breaks_links = false;
+  // Where Mesa cannot share the pages of a USE_HOST_PTR buffer, it copies them and pins nothing.
+  bool copies_unshared_pages = false;
 };
 
 Quirks QuirksOf(const InfoMap& platform, const InfoMap& device);

@@ -6,8 +6,17 @@
 #include <map>
 #include <optional>
 #include <string>
+#include <vector>
 
 namespace clutch {
+
+// The elements of a result that is an array.
+template <typename Value>
+std::vector<Value> ValuesIn(const std::string& bytes) {
+  std::vector<Value> values(bytes.size() / sizeof(Value[1]));
+  bytes.copy(reinterpret_cast<char*>(values.data()), values.size() * sizeof(Value[1]));
+  return values;
+}
 
 // Results of clGet*Info, by parameter name.
 class InfoMap : public std::map<uint32_t, std::string> {
@@ -47,9 +56,12 @@ class InfoMap : public std::map<uint32_t, std::string> {
   }
 };
 
-// 120 for "OpenCL 1.2 ...", a form that the specification fixes.
+// 120 for "OpenCL 1.2 ..." and "OpenCL C 1.2 ...", forms that the specification fixes.
 inline int ParseOpenClVersion(const std::string& text) {
-  return text.size() < 10 ? 100 : (text[7] - '0') * 100 + (text[9] - '0') * 10;
+  const size_t dot = text.find('.');
+  return dot == 0 || dot == std::string::npos
+             ? 100
+             : (text[dot - 1] - '0') * 100 + (text[dot + 1] - '0') * 10;
 }
 
 }  // namespace clutch

@@ -132,7 +132,7 @@ std::string RandomMessage(FuzzedDataProvider& input, int depth) {
   google::protobuf::io::StringOutputStream stream(&bytes);
   google::protobuf::io::CodedOutputStream out(&stream);
   for (int fields = input.ConsumeIntegralInRange(0, 7); fields > 0; --fields) {
-    const uint32_t field = input.ConsumeIntegralInRange(1, depth == 0 ? 19 : 14);
+    const uint32_t field = input.ConsumeIntegralInRange(1, depth == 0 ? 23 : 14);
     const int kind = input.ConsumeIntegralInRange(0, depth < 3 ? 4 : 3);
     out.WriteTag(field << 3 | (kind == 4 ? 2 : 0));
     if (kind == 0)

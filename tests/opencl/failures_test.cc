@@ -188,7 +188,7 @@ TEST_F(Failures, TimesThatTheDriverWithholdsAreNotMadeUp) {
 }
 
 TEST_F(Failures, ABuildWhoseKernelsCannotBeDescribedFails) {
-  for (const std::string call : {"clCreateKernelsInProgram", "clGetKernelInfo"}) {
+  for (const std::string call : {"clGetProgramInfo", "clCreateKernel", "clGetKernelInfo"}) {
     SetFaults(*this, call + " refuse=-6");
     EXPECT_CL_ERROR(CL_OUT_OF_HOST_MEMORY, Build(kKernels)) << call;
   }

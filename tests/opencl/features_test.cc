@@ -26,8 +26,10 @@ class Devices : public OpenCl {
 
 TEST_F(Devices, ReportClutchsHandlesAndOnlyServedExtensions) {
   const cl::Platform platform(device.getInfo<CL_DEVICE_PLATFORM>());
-  EXPECT_THAT(platform.getInfo<CL_PLATFORM_NAME>(), HasSubstr("(Clutch"));
-  EXPECT_THAT(platform.getInfo<CL_PLATFORM_EXTENSIONS>(), HasSubstr("cl_khr_icd"));
+  EXPECT_THAT(platform.getInfo<CL_PLATFORM_NAME>(), Not(HasSubstr("Clutch")));
+  EXPECT_THAT(platform.getInfo<CL_PLATFORM_EXTENSIONS>(),
+              testing::AllOf(HasSubstr("cl_khr_icd"), HasSubstr("cl_clutch_server")));
+  EXPECT_EQ(ServerOf(platform), getenv("CLUTCH_SERVERS"));
   EXPECT_EQ(context.getInfo<CL_CONTEXT_DEVICES>().at(0)(), device());
   const std::string extensions = " " + device.getInfo<CL_DEVICE_EXTENSIONS>() + " ";
   EXPECT_THAT(extensions,
@@ -157,7 +159,7 @@ TEST_F(Images, KernelsSampleAndPartsAreCopied) {
       "pick");
   const cl::Buffer out = Upload({0});
   const cl::Sampler sampler(context, CL_FALSE, CL_ADDRESS_CLAMP_TO_EDGE, CL_FILTER_NEAREST);
-  EXPECT_CL_ERROR(CL_INVALID_ARG_VALUE, kernel.setArg(0, out));
+  EXPECT_CL_ERROR(CL_INVALID_MEM_OBJECT, kernel.setArg(0, out));
   EXPECT_CL_ERROR(CL_INVALID_SAMPLER, kernel.setArg(1, out));
   kernel.setArg(0, target);
   kernel.setArg(1, sampler);
@@ -200,6 +202,23 @@ TEST_F(Svm, KernelsFollowTheApplicationsPointers) {
   EXPECT_EQ(Download(cl::Buffer(context, CL_MEM_USE_HOST_PTR, size_t{4096}, inner))[1000], 7U);
   void* both[] = {outer, inner};
   EXPECT_EQ(clEnqueueSVMFree(queue(), 2, both, nullptr, nullptr, 0, nullptr, nullptr), CL_SUCCESS);
+}
+
+TEST_F(Svm, KernelsCanBeLimitedToReadingOrWriting) {
+  void* in = clSVMAlloc(context(), CL_MEM_READ_ONLY, 4, 0);
+  void* out = clSVMAlloc(context(), CL_MEM_WRITE_ONLY, 4, 0);
+  ASSERT_TRUE(in != nullptr && out != nullptr);
+  cl_uint word = 5;
+  ASSERT_EQ(clEnqueueSVMMemcpy(queue(), CL_TRUE, in, &word, 4, 0, nullptr, nullptr), CL_SUCCESS);
+  const cl::Kernel kernel(Build("kernel void k(global uint* a, global uint* b) { *b = *a + 1; }"),
+                          "k");
+  clSetKernelArgSVMPointer(kernel(), 0, in);
+  clSetKernelArgSVMPointer(kernel(), 1, out);
+  EXPECT_EQ(clSetKernelExecInfo(kernel(), CL_KERNEL_EXEC_INFO_SVM_PTRS, 0, nullptr), CL_SUCCESS);
+  queue.enqueueTask(kernel);
+  ASSERT_EQ(clEnqueueSVMMemcpy(queue(), CL_TRUE, &word, out, 4, 0, nullptr, nullptr), CL_SUCCESS);
+  EXPECT_EQ(word, 6U);
+  for (void* pointer : {in, out}) clSVMFree(context(), pointer);
 }
 
 TEST_F(Svm, AllocationAvoidsAddressesThatTheApplicationHasReserved) {

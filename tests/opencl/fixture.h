@@ -21,9 +21,15 @@ class OpenCl : public testing::Test, protected Gpu {
     return servers != nullptr && std::string(servers).starts_with("unix:") &&
            getenv("CLUTCH_TRANSPORT") == nullptr;
   }
+  // Whether this job makes a USE_HOST_PTR buffer's pages shared ones.
+  bool AdoptsPages() const { return UsesRings() && SimulatedHabits(*this) != "mesa"; }
   // Whether the driver works on the memory of a USE_HOST_PTR buffer, and this job shares it.
   bool UsesHostPointersInPlace() const {
-    return UsesRings() && (IsCpu() || SimulatedHabits(*this) == "rocm");
+    return UsesRings() && (IsCpu() || HasExtension("cl_amd_device_attribute_query"));
+  }
+  bool HasExtension(std::string_view name) const {
+    return (" " + device.getInfo<CL_DEVICE_EXTENSIONS>() + " ")
+               .find(" " + std::string(name) + " ") != std::string::npos;
   }
   template <typename Value>
   Value DeviceValue(cl_device_info name) const {

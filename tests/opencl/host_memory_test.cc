@@ -84,8 +84,8 @@ TEST_F(HostMemory, UseHostPtrWorksAtAnyAlignmentAndSparesItsNeighbours) {
     const cl::Buffer buffer = Use(start);
     EXPECT_EQ(AddTwo(buffer), start);
     EXPECT_EQ(Download(buffer), Iota(kWords, 2));
-    EXPECT_EQ(IsShared(start + kPage), UsesRings());
-    EXPECT_EQ(IsShared(start), UsesRings() && offset == 0);
+    EXPECT_EQ(IsShared(start + kPage), AdoptsPages());
+    EXPECT_EQ(IsShared(start), AdoptsPages() && offset == 0);
     EXPECT_FALSE(IsShared(start + kBytes));
     EXPECT_EQ(std::string(pages, start), std::string(offset, 'n'));
     EXPECT_EQ(std::string(start + kBytes, kPage), std::string(kPage, 'n'));
@@ -242,7 +242,7 @@ TEST_F(HostMemory, ChildrenShareOneCopyAndEachSeesItsOwnMoment) {
     waitpid(child, &status, 0);
     EXPECT_EQ(status, 0);
   }
-  if (!UsesRings()) return;
+  if (!AdoptsPages()) return;
   // The copy goes when they have.
   EXPECT_TRUE(Eventually(
       [&] { return std::stoll(ProcessField(getpid(), "RssAnon")) < with_children - (48 << 10); }));

@@ -117,8 +117,10 @@ TEST_F(Programs, ArgumentInfoIsThereWhenAskedFor) {
   EXPECT_EQ(kernel.getArgInfo<CL_KERNEL_ARG_NAME>(1), "by");
   EXPECT_EQ(kernel.getArgInfo<CL_KERNEL_ARG_ADDRESS_QUALIFIER>(0),
             static_cast<cl_uint>(CL_KERNEL_ARG_ADDRESS_GLOBAL));
-  EXPECT_CL_ERROR(CL_KERNEL_ARG_INFO_NOT_AVAILABLE,
-                  cl::Kernel(program, "add").getArgInfo<CL_KERNEL_ARG_NAME>(1));
+  // ROCm gives it unasked.
+  EXPECT_CL_ERROR(
+      HasExtension("cl_amd_device_attribute_query") ? CL_SUCCESS : CL_KERNEL_ARG_INFO_NOT_AVAILABLE,
+      cl::Kernel(program, "add").getArgInfo<CL_KERNEL_ARG_NAME>(1));
 }
 
 TEST_F(Programs, EachLaunchKeepsTheArgumentsOfItsMoment) {
@@ -161,14 +163,20 @@ TEST_F(Programs, BadLaunchesFailInTheCallItself) {
   EXPECT_CL_ERROR(CL_INVALID_ARG_INDEX, kernel.setArg(2, 0U));
   EXPECT_CL_ERROR(CL_INVALID_ARG_SIZE, kernel.setArg(1, cl_ulong{0}));
   EXPECT_CL_ERROR(CL_INVALID_MEM_OBJECT, kernel.setArg(0, cl_ulong{0xdead0}));
-  EXPECT_CL_ERROR(CL_INVALID_ARG_SIZE,
-                  cl::Kernel(Build(kEveryKind), "kinds").setArg(2, cl::Local(0)));
+  // Intel's driver takes that.
+  EXPECT_THAT(
+      ErrorOf([&] { cl::Kernel(Build(kEveryKind), "kinds").setArg(2, cl::Local(0)); }),
+      device.getInfo<CL_DEVICE_VENDOR>().starts_with("Intel") ? CL_SUCCESS : CL_INVALID_ARG_SIZE);
   EXPECT_CL_ERROR(CL_INVALID_KERNEL_NAME, cl::Kernel(program, "absent"));
-  kernel.setArg(0, Upload(Words(64)));
+  cl::Buffer buffer = Upload(Words(64));
+  kernel.setArg(0, buffer);
   kernel.setArg(1, 0U);
+  if (!DeviceValue<cl_bool>(CL_DEVICE_NON_UNIFORM_WORK_GROUP_SUPPORT)) {
+    EXPECT_CL_ERROR(CL_INVALID_WORK_GROUP_SIZE, launch(64, 7));
+  }
+  buffer = cl::Buffer();
   queue.enqueueMarkerWithWaitList();
   queue.finish();
-  EXPECT_CL_ERROR(CL_INVALID_WORK_GROUP_SIZE, launch(64, 7));
   EXPECT_CL_ERROR(CL_INVALID_WORK_ITEM_SIZE, launch(1 << 20, 1 << 20));
   EXPECT_CL_ERROR(CL_INVALID_KERNEL_ARGS, launch(64, 64));  // Its buffer is released.
   EXPECT_CL_ERROR(CL_INVALID_OPERATION, program.build());

@@ -48,6 +48,7 @@ struct CallName {
 #define SIM_ENTRY(call, ...) table.call = Entry<__VA_ARGS__, CallName(#call)>::Call
 
 void AddPlatformEntries(cl_icd_dispatch& table);
+void AddDeviceInfoEntry(cl_icd_dispatch& table);
 void AddQueueEntries(cl_icd_dispatch& table);
 void AddMemoryEntries(cl_icd_dispatch& table);
 void AddCommandEntries(cl_icd_dispatch& table);

@@ -44,6 +44,10 @@ cl_kernel CreateKernel(cl_program program, const char* name) {
 }
 
 void CreateKernels(cl_program program, cl_uint capacity, cl_kernel* kernels, cl_uint* count) {
+  constexpr size_t kLongName = 512;
+  const std::string names =
+      gpu::QueryText(Table().clGetProgramInfo, program, CL_PROGRAM_KERNEL_NAMES);
+  if (TheSettings().habits.is_fragile && names.size() >= kLongName) Crash("a name is too long");
   cl_uint made = 0;
   Try(Pocl().clCreateKernelsInProgram(Program::From(program).inner.get(), capacity, kernels,
                                       &made));
@@ -53,6 +57,13 @@ void CreateKernels(cl_program program, cl_uint capacity, cl_kernel* kernels, cl_
 }
 
 void SetArgument(cl_kernel kernel, cl_uint index, size_t size, const void* value) {
+  // It takes a null buffer of any size, and clears that many bytes.
+  const auto space =
+      gpu::QueryValue<cl_uint>(Pocl().clGetKernelArgInfo, Kernel::From(kernel).inner.get(), index,
+                               CL_KERNEL_ARG_ADDRESS_QUALIFIER);
+  if (TheSettings().habits.is_fragile && value == nullptr && size > sizeof(cl_mem) &&
+      space == CL_KERNEL_ARG_ADDRESS_GLOBAL)
+    Crash("a null buffer is too large");
   std::string bytes;
   if (value != nullptr) bytes.assign(static_cast<const char*>(value), size);
   Argument argument;
@@ -83,6 +94,7 @@ void GetKernelInfo(cl_kernel kernel, cl_uint name, size_t capacity, void* value,
 
 void GetArgumentInfo(cl_kernel kernel, cl_uint index, cl_uint name, size_t capacity, void* value,
                      size_t* size) {
+  if (!Kernel::From(kernel).program->has_argument_info) Try(CL_KERNEL_ARG_INFO_NOT_AVAILABLE);
   Try(Pocl().clGetKernelArgInfo(Kernel::From(kernel).inner.get(), index, name, capacity, value,
                                 size));
 }
@@ -108,9 +120,17 @@ struct Range {
 void Launch(cl_command_queue queue, cl_kernel handle, cl_uint dimensions, const size_t* offsets,
             const size_t* globals, const size_t* locals, cl_uint count, const cl_event* waits,
             cl_event* event) {
-  const Range offset(offsets, dimensions), global(globals, dimensions), local(locals, dimensions);
+  const Range offset(offsets, dimensions), global(globals, dimensions);
+  Range local(locals, dimensions);
   if (local.volume() > TheSettings().habits.largest_group_run) Try(CL_INVALID_WORK_GROUP_SIZE);
   const std::shared_ptr<Kernel> kernel = Kernel::From(handle).self;
+  const auto required =
+      gpu::QueryValue<std::array<size_t, 3>>(Pocl().clGetKernelWorkGroupInfo, kernel->inner.get(),
+                                             ThePlatform().cpu, CL_KERNEL_COMPILE_WORK_GROUP_SIZE);
+  if (locals == nullptr && required[0] != 0) local = Range(required.data(), dimensions);
+  for (size_t axis = 0; axis < local.sizes.size(); ++axis) {
+    if (global.sizes[axis] % local.sizes[axis] != 0) Try(CL_INVALID_WORK_GROUP_SIZE);
+  }
   Enqueue call = {queue, count, waits, event};
   for (const auto& [index, argument] : kernel->arguments) {
     if (argument.memory != nullptr) call.Use(argument.memory->handle());

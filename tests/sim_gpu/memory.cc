@@ -64,11 +64,15 @@ cl_mem PublishBuffer(const std::shared_ptr<Memory>& buffer) {
 
 cl_mem CreateBuffer(cl_context context, cl_mem_flags flags, size_t size, void* host) {
   const Habits::HostPointers habit = TheSettings().habits.host_pointers;
+  constexpr cl_mem_flags kUsePersistentMemory = 1 << 6;
+  if ((flags & kUsePersistentMemory) && !TheSettings().habits.is_rocm) Try(CL_INVALID_VALUE);
   const auto buffer = std::make_shared<Memory>();
   buffer->context = Context::From(context).self;
   buffer->size = size;
   if (flags & CL_MEM_USE_HOST_PTR) buffer->host = static_cast<char*>(host);
   if ((buffer->allocation = SvmAt(buffer->host))) {
+    // As on Intel's driver.
+    if ((flags & CL_MEM_READ_WRITE) && buffer->allocation->one_way) Try(CL_INVALID_VALUE);
     buffer->offset = buffer->host - buffer->allocation->bytes;
     return PublishBuffer(buffer);
   }
@@ -168,6 +172,7 @@ void* AllocateSvm(cl_context context, cl_svm_mem_flags flags, size_t size) {
   if (!TheSettings().habits.has_svm || (flags & CL_MEM_SVM_FINE_GRAIN_BUFFER))
     Try(CL_INVALID_OPERATION);
   const std::shared_ptr<Allocation> allocation = Allocate(size, nullptr);
+  allocation->one_way = flags & (CL_MEM_READ_ONLY | CL_MEM_WRITE_ONLY);
   allocation->Reside(Device::From(Context::From(context).devices.front()));
   const std::lock_guard lock(TheRegistry().mutex);
   return (TheRegistry().svm[allocation->bytes] = allocation)->bytes;

@@ -110,6 +110,8 @@ struct Allocation {
   std::shared_ptr<char> owned;
   // Whether it has yet to be filled with what "an earlier owner" left.
   bool fresh = false;
+  // Shared virtual memory that kernels may only read, or only write.
+  bool one_way = false;
   std::optional<Counted> counted;
   std::optional<Counted> pinned;
 
@@ -149,6 +151,10 @@ struct Program : Object<Program, cl_program> {
   // Set for a program that only carries rules. Its build fails, with the counts as its log.
   std::optional<std::string> rules;
   std::string counts;
+  bool has_argument_info = true;
+  bool is_unbuilt_binary = false;
+  // It was compiled with argument info for a kernel that has no parameters.
+  bool has_bad_code = false;
 };
 
 // What a clGet*Info call fills in.

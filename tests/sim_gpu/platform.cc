@@ -24,46 +24,15 @@ void GetDevices(cl_platform_id, cl_device_type type, cl_uint capacity, cl_device
   if (count != nullptr) *count = devices.size();
 }
 
-void GetDeviceInfo(cl_device_id, cl_uint name, size_t capacity, void* value, size_t* size) {
-  const Habits& habits = TheSettings().habits;
-  const Result result = {capacity, value, size};
-  switch (name) {
-    case CL_DEVICE_PLATFORM:
-      return result.Value<cl_platform_id>(ThePlatform().handle());
-    case CL_DEVICE_TYPE:
-      return result.Value<cl_device_type>(CL_DEVICE_TYPE_GPU);
-    case CL_DEVICE_NAME:
-      return result.Text(absl::StrCat("Simulated GPU (", habits.name, ")"));
-    case CL_DEVICE_VENDOR_ID:
-      return result.Value<cl_uint>(habits.vendor_id);
-    case CL_DEVICE_GLOBAL_MEM_SIZE:
-    case CL_DEVICE_MAX_MEM_ALLOC_SIZE:
-      return result.Value<cl_ulong>(TheSettings().memory_bytes);
-    case CL_DEVICE_HOST_UNIFIED_MEMORY:
-    case CL_DEVICE_PARTITION_MAX_SUB_DEVICES:
-      return result.Value<cl_uint>(0);
-    case CL_DEVICE_EXECUTION_CAPABILITIES:
-      return result.Value<cl_bitfield>(CL_EXEC_KERNEL);
-    case CL_DEVICE_BUILT_IN_KERNELS:
-    case CL_DEVICE_IL_VERSION:
-      return result.Text("");
-    case CL_DEVICE_MAX_WORK_GROUP_SIZE:
-      return result.Value<size_t>(habits.device_group_limit);
-    case CL_DEVICE_SVM_CAPABILITIES:
-      return result.Value<cl_bitfield>(habits.has_svm ? CL_DEVICE_SVM_COARSE_GRAIN_BUFFER : 0);
-    case CL_DEVICE_QUEUE_PROPERTIES:
-      return result.Value<cl_bitfield>(
-          CL_QUEUE_PROFILING_ENABLE |
-          (habits.reports_out_of_order ? CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE : 0));
-    default:
-      Try(Pocl().clGetDeviceInfo(ThePlatform().cpu, name, capacity, value, size));
-  }
-}
-
 void KeepDevice(cl_device_id) {}
 
-cl_context CreateContext(const cl_context_properties*, cl_uint count, const cl_device_id* devices,
+cl_context CreateContext(const cl_context_properties* properties, cl_uint count,
+                         const cl_device_id* devices,
                          void (*)(const char*, const void*, size_t, void*), void*) {
+  for (; properties != nullptr && *properties != 0; properties += 2) {
+    if (*properties == CL_CONTEXT_OFFLINE_DEVICES_AMD && !TheSettings().habits.is_rocm)
+      Try(CL_INVALID_PROPERTY);
+  }
   const auto context = std::make_shared<Context>();
   context->devices.assign(devices, devices + count);
   context->inner =
@@ -75,6 +44,8 @@ void* FindFunction(const char* name) {
   const std::map<std::string_view, void*> functions = {
       {"clIcdGetPlatformIDsKHR", reinterpret_cast<void*>(Table().clGetPlatformIDs)},
       {"clGetPlatformInfo", reinterpret_cast<void*>(Table().clGetPlatformInfo)}};
+  if (TheSettings().habits.is_rocm && std::string_view(name) == "clCreateProgramWithAssemblyAMD")
+    return reinterpret_cast<void*>(Table().clCreateProgramWithSource);
   return functions.contains(name) ? functions.at(name) : nullptr;
 }
 
@@ -102,8 +73,9 @@ Platform& ThePlatform() {
 const cl_icd_dispatch& Table() {
   static const cl_icd_dispatch filled = [] {
     cl_icd_dispatch table = {};
-    for (const auto add : {AddPlatformEntries, AddQueueEntries, AddMemoryEntries, AddCommandEntries,
-                           AddProgramEntries, AddKernelEntries}) {
+    for (const auto add :
+         {AddPlatformEntries, AddDeviceInfoEntry, AddQueueEntries, AddMemoryEntries,
+          AddCommandEntries, AddProgramEntries, AddKernelEntries}) {
       add(table);
     }
     return table;
@@ -115,7 +87,6 @@ void AddPlatformEntries(cl_icd_dispatch& table) {
   SIM_ENTRY(clGetPlatformIDs, GetPlatforms);
   SIM_ENTRY(clGetPlatformInfo, GetPlatformInfo);
   SIM_ENTRY(clGetDeviceIDs, GetDevices);
-  SIM_ENTRY(clGetDeviceInfo, GetDeviceInfo);
   SIM_ENTRY(clRetainDevice, KeepDevice);
   SIM_ENTRY(clReleaseDevice, KeepDevice);
   SIM_ENTRY(clCreateContext, CreateContext);
@@ -123,6 +94,9 @@ void AddPlatformEntries(cl_icd_dispatch& table) {
   SIM_ENTRY(clReleaseContext, Context::Release);
   table.clCreateSubDevices = [](auto...) { return CL_INVALID_VALUE; };
   table.clGetExtensionFunctionAddress = FindFunction;
+  table.clGetExtensionFunctionAddressForPlatform = [](cl_platform_id, const char* name) {
+    return FindFunction(name);
+  };
 }
 
 }  // namespace clutch::sim

@@ -5,6 +5,7 @@ namespace clutch::sim {
 namespace {
 
 constexpr std::string_view kRulesPrefix = "#pragma sim_gpu";
+constexpr char kArgumentInfoOption[] = "-cl-kernel-arg-info";
 
 using BuildNotify = void (*)(cl_program, void*);
 
@@ -38,7 +39,24 @@ cl_program FromBinaries(cl_context context, cl_uint count, const cl_device_id*, 
   cl_program inner = Make(Pocl().clCreateProgramWithBinary, Context::From(context).inner.get(), 1,
                           &ThePlatform().cpu, sizes, binaries, verdicts);
   if (verdicts != nullptr) std::fill_n(verdicts, count, CL_SUCCESS);
-  return Publish(context, inner);
+  cl_program program = Publish(context, inner);
+  Program::From(program).is_unbuilt_binary = true;
+  return program;
+}
+
+bool MakesBadCode(const Program& program, const char* options) {
+  return TheSettings().habits.is_fragile && options != nullptr &&
+         std::strstr(options, kArgumentInfoOption) != nullptr &&
+         gpu::QueryText(Pocl().clGetProgramInfo, program.inner.get(), CL_PROGRAM_SOURCE)
+                 .find("() {}") != std::string::npos;
+}
+
+// PoCL always makes argument info, and the habits say who gets to see it.
+std::string PoclOptions(Program& program, const char* options) {
+  const std::string own = options != nullptr ? options : "";
+  program.has_argument_info =
+      TheSettings().habits.is_rocm || own.find(kArgumentInfoOption) != std::string::npos;
+  return own + " " + kArgumentInfoOption;
 }
 
 void Build(cl_program handle, cl_uint, const cl_device_id*, const char* options, BuildNotify notify,
@@ -49,21 +67,28 @@ void Build(cl_program handle, cl_uint, const cl_device_id*, const char* options,
     program.counts = ThePlatform().DescribeCounts();
     Try(CL_BUILD_PROGRAM_FAILURE);
   }
-  const cl_int code =
-      Pocl().clBuildProgram(program.inner.get(), 0, nullptr, options, nullptr, nullptr);
+  if (MakesBadCode(program, options)) Try(CL_BUILD_PROGRAM_FAILURE);
+  program.is_unbuilt_binary = false;
+  const cl_int code = Pocl().clBuildProgram(
+      program.inner.get(), 0, nullptr, PoclOptions(program, options).c_str(), nullptr, nullptr);
   if (notify != nullptr) notify(handle, data);
   Try(code);
 }
 
 void Compile(cl_program program, cl_uint, const cl_device_id*, const char* options, cl_uint count,
              const cl_program* headers, const char** names, BuildNotify, void*) {
-  Try(Pocl().clCompileProgram(Program::From(program).inner.get(), 0, nullptr, options, count,
+  Program::From(program).has_bad_code = MakesBadCode(Program::From(program), options);
+  Try(Pocl().clCompileProgram(Program::From(program).inner.get(), 0, nullptr,
+                              PoclOptions(Program::From(program), options).c_str(), count,
                               count != 0 ? Inners(headers, count).data() : nullptr, names, nullptr,
                               nullptr));
 }
 
 cl_program Link(cl_context context, cl_uint, const cl_device_id*, const char* options,
                 cl_uint count, const cl_program* inputs, BuildNotify, void*) {
+  for (cl_program input : std::span(inputs, count)) {
+    if (Program::From(input).has_bad_code) Try(CL_LINK_PROGRAM_FAILURE);
+  }
   return Publish(context, Make(Pocl().clLinkProgram, Context::From(context).inner.get(), 0, nullptr,
                                options, count, Inners(inputs, count).data(), nullptr, nullptr));
 }
@@ -74,6 +99,9 @@ void GetProgramInfo(cl_program handle, cl_uint name, size_t capacity, void* valu
   const Result result = {capacity, value, size};
   cl_program inner = program.inner.get();
   switch (name) {
+    case CL_PROGRAM_KERNEL_NAMES:
+      if (program.is_unbuilt_binary) Crash("the kernels of an unbuilt binary are asked for");
+      return Try(Pocl().clGetProgramInfo(inner, name, capacity, value, size));
     case CL_PROGRAM_NUM_DEVICES:
       return result.Value<cl_uint>(devices.size());
     case CL_PROGRAM_DEVICES:
@@ -98,6 +126,9 @@ void GetBuildInfo(cl_program handle, cl_device_id, cl_uint name, size_t capacity
   const Program& program = Program::From(handle);
   if (program.rules && name == CL_PROGRAM_BUILD_LOG)
     return Result{capacity, value, size}.Text(program.counts);
+  // As Intel's driver does.
+  if (program.is_unbuilt_binary && name == CL_PROGRAM_BUILD_STATUS)
+    return Result{capacity, value, size}.Value<cl_build_status>(CL_BUILD_SUCCESS);
   Try(Pocl().clGetProgramBuildInfo(program.inner.get(), ThePlatform().cpu, name, capacity, value,
                                    size));
 }

@@ -62,7 +62,7 @@ struct Queue : Object<Queue, cl_command_queue> {
   std::shared_ptr<Context> context;
   Device* device = nullptr;
   gpu::Queue inner;
-  bool timed = false;
+  cl_bitfield flags = 0;
   std::optional<Counted> counted{ThePlatform().queues};
   std::mt19937 random;
   std::deque<Command> commands;
@@ -125,10 +125,15 @@ cl_int Await(const std::shared_ptr<Event>& event, std::unique_lock<std::mutex>& 
 
 cl_command_queue CreateQueue(cl_context context, cl_device_id device, cl_bitfield flags) {
   static std::atomic<uint32_t> created = 0;
+  const Habits& habits = TheSettings().habits;
+  if ((flags & CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE) && !habits.reports_out_of_order) {
+    if (habits.refuses_unreported_queues) Try(CL_INVALID_QUEUE_PROPERTIES);
+    flags &= ~CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE;
+  }
   const auto queue = std::make_shared<Queue>();
   queue->context = Context::From(context).self;
   queue->device = &Device::From(device);
-  queue->timed = flags & CL_QUEUE_PROFILING_ENABLE;
+  queue->flags = flags;
   std::seed_seq seed = {TheSettings().seed, created++};
   queue->random.seed(seed);
   queue->inner = gpu::Queue(
@@ -144,6 +149,12 @@ void ReleaseQueue(cl_command_queue handle) {
   if (queue->references == 1) queue->counted.reset();
   Queue::Release(handle);
   ScheduleChanged().notify_all();
+}
+
+void GetQueueInfo(cl_command_queue queue, cl_uint name, size_t capacity, void* value,
+                  size_t* size) {
+  if (name != CL_QUEUE_PROPERTIES) Try(CL_INVALID_VALUE);
+  Result{capacity, value, size}.Value<cl_bitfield>(Queue::From(queue).flags);
 }
 
 void Flush(cl_command_queue queue) {
@@ -219,7 +230,7 @@ void Enqueue::Submit(size_t size, Work work, bool blocking) {
   for (cl_event awaited : std::span(waits, wait_count))
     command.waits.push_back(Event::From(awaited).self);
   const std::shared_ptr<Event> made = own.last = command.event;
-  made->timed = own.timed;
+  made->timed = own.flags & CL_QUEUE_PROFILING_ENABLE;
   made->flush = [weak = std::weak_ptr(own.self)] {
     if (const auto alive = weak.lock()) alive->Flush();
   };
@@ -233,6 +244,7 @@ void AddQueueEntries(cl_icd_dispatch& table) {
   SIM_ENTRY(clCreateCommandQueue, CreateQueue);
   SIM_ENTRY(clRetainCommandQueue, Queue::Retain);
   SIM_ENTRY(clReleaseCommandQueue, ReleaseQueue);
+  SIM_ENTRY(clGetCommandQueueInfo, GetQueueInfo);
   SIM_ENTRY(clFlush, Flush);
   SIM_ENTRY(clFinish, Finish);
   SIM_ENTRY(clWaitForEvents, WaitForEvents);

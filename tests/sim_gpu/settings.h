@@ -31,7 +31,16 @@ struct Habits {
   // Kernels report a limit of 256.
   size_t largest_group_run = 1024;
   bool reports_out_of_order = true;
+  // Otherwise such a queue is made, and is in order.
+  bool refuses_unreported_queues = true;
   bool has_svm = true;
+  // It has OpenCL 2.0, and AMD's extensions, flags and answers.
+  bool is_rocm = false;
+  // It reports OpenCL 3.1 and its extensions.
+  bool is_recent = false;
+  // It has NVIDIA's trouble with long names and with argument info, and crashes on a null buffer
+  // that is too large.
+  bool is_fragile = false;
   bool crashes_on_overlapping_sub_buffers = false;
 };
 

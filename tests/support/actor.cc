@@ -261,7 +261,23 @@ void Platforms(const Arguments&) {
   std::vector<cl::Platform> platforms;
   ErrorOf([&] { cl::Platform::get(&platforms); });
   Say("platforms", platforms.size());
-  for (const cl::Platform& platform : platforms) Say(platform.getInfo<CL_PLATFORM_NAME>());
+  for (const cl::Platform& platform : platforms)
+    Say(platform.getInfo<CL_PLATFORM_NAME>(), "on", ServerOf(platform));
+}
+
+// MIB: gives AMD's figure of free memory with no job, and then while it holds that much.
+void Free(const Arguments& arguments) {
+  const auto free_mib = [device = FirstDevice()] {
+    size_t kib = 0;
+    device.getInfo(CL_DEVICE_GLOBAL_FREE_MEMORY_AMD, &kib);
+    return kib >> 10;
+  };
+  Say("listed", free_mib());
+  InputClosed(-1);
+  Say("later", free_mib());
+  const Gpu gpu;
+  const cl::Buffer buffer(gpu.context, 0, std::stoul(arguments.at(0)) << 20);
+  Say("holding", free_mib());
 }
 
 }  // namespace
@@ -275,7 +291,7 @@ int main(int argc, char** argv) try {
       {"saturate", test::Saturate},   {"trips", test::Trips},     {"map", test::Map},
       {"remap", test::Remap},         {"bulk", test::Bulk},       {"launches", test::Launches},
       {"platforms", test::Platforms}, {"neglect", test::Neglect}, {"overlap", test::Overlap},
-      {"unrolled", test::Unrolled},   {"grow", test::Grow}};
+      {"unrolled", test::Unrolled},   {"grow", test::Grow},       {"free", test::Free}};
   parts.merge(test::HostParts());
   parts.at(argc > 1 ? argv[1] : "")({argv + 2, argv + argc});
   return 0;

@@ -32,14 +32,18 @@ inline Words Iota(size_t count, cl_uint first = 0) {
   return words;
 }
 
-// The first device of the first platform, with the kernels above.
+inline cl::Device FirstDevice() {
+  std::vector<cl::Platform> platforms;
+  cl::Platform::get(&platforms);
+  std::vector<cl::Device> devices;
+  platforms.at(0).getDevices(CL_DEVICE_TYPE_ALL, &devices);
+  return devices.at(0);
+}
+
+// That device, with the kernels above.
 struct Gpu {
   Gpu() {
-    std::vector<cl::Platform> platforms;
-    cl::Platform::get(&platforms);
-    std::vector<cl::Device> devices;
-    platforms.at(0).getDevices(CL_DEVICE_TYPE_ALL, &devices);
-    device = devices.at(0);
+    device = FirstDevice();
     context = cl::Context(device);
     queue = cl::CommandQueue(context, device);
     program = Build(kKernels);
@@ -82,6 +86,13 @@ struct Gpu {
   cl::CommandQueue queue;
   cl::Program program;
 };
+
+// The query of cl_clutch_server, by its published number.
+inline std::string ServerOf(const cl::Platform& platform) {
+  std::string address;
+  platform.getInfo(0xC1070001, &address);
+  return address;
+}
 
 // The OpenCL error that the call ends with.
 template <typename Call>

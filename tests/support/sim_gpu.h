@@ -18,8 +18,9 @@ struct DriverCounts {
   int64_t queues = 0;
   int64_t pins = 0;
   int64_t allocations = 0;
-  // On the first device.
+  // On the first device, and on the second.
   int64_t bytes = 0;
+  int64_t second_bytes = 0;
 };
 
 // Replaces the rules for all of the job's later calls.
@@ -29,7 +30,8 @@ inline DriverCounts SetFaults(const Gpu& gpu, const std::string& rules) {
   DriverCounts counts;
   std::string word;
   std::istringstream(carrier.getBuildInfo<CL_PROGRAM_BUILD_LOG>(gpu.device)) >> word >>
-      counts.queues >> word >> counts.pins >> word >> counts.allocations >> word >> counts.bytes;
+      counts.queues >> word >> counts.pins >> word >> counts.allocations >> word >> counts.bytes >>
+      counts.second_bytes;
   return counts;
 }
 

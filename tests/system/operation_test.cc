@@ -183,6 +183,27 @@ TEST_F(Operation, DoctorAndBenchRunKernels) {
   EXPECT_EQ(device["transfers"].size(), 6U);
 }
 
+TEST_F(Operation, DoctorShowsTheLogOfAFailedBuild) {
+  ASSERT_TRUE(Start("[worker.environment]\nPOCL_EXTRA_BUILD_FLAGS = '-Dget_global_id=absent'"));
+  const Outcome outcome = RunToEnd(Clutch({"doctor"}));
+  EXPECT_EQ(outcome.status, 1);
+  EXPECT_THAT(outcome.output, testing::ContainsRegex("a build failed.*absent"));
+}
+
+TEST_F(Operation, ADriverFindsItsFilesUnderAPrefixOfItsOwn) {
+  namespace fs = std::filesystem;
+  const fs::path prefix = folder.path() / "a [user's] prefix";
+  for (const char* part : {"lib/vendor", "share/pocl", "share/keyrings"})
+    fs::create_directories(prefix / part);
+  fs::copy(Prefix() / "libsim_gpu.so", prefix / "lib/vendor");
+  ASSERT_TRUE(Start("", {"--driver", prefix / "lib/vendor/libsim_gpu.so"}));
+  Process client(Actor({"hold", "1"}));
+  ASSERT_TRUE(client.Await("holding"));
+  const fs::path inside = "/proc/" + AwaitJob(client, "idle").at("worker_pid").dump() + "/root";
+  EXPECT_TRUE(fs::exists(inside / prefix.relative_path() / "share/pocl"));
+  EXPECT_FALSE(fs::exists(inside / prefix.relative_path() / "share/keyrings"));
+}
+
 TEST_F(Operation, MetricsPassPromtool) {
   const std::string address = absl::StrCat("127.0.0.1:", FreePort());
   ASSERT_TRUE(StartRemote("[daemon]\nmetrics_listen = '" + address + "'"));

@@ -108,8 +108,8 @@ TEST_F(Remote, SeveralDaemonsArePlatformsAndOnesThatAreDownCostALineEach) {
   EXPECT_LT(std::chrono::steady_clock::now() - start, 3500ms)
       << "they were not contacted in parallel";
   EXPECT_THAT(outcome.output,
-              testing::AllOf(HasSubstr("platforms 2"), HasSubstr("(Clutch on 127.0.0.1"),
-                             HasSubstr("(Clutch)")));
+              testing::AllOf(HasSubstr("platforms 2"), HasSubstr("Language on 127.0.0.1"),
+                             HasSubstr("Language on unix:")));
   EXPECT_EQ(std::ranges::count(outcome.errors, '\n'), 2) << outcome.errors;
 }
 

@@ -123,6 +123,24 @@ TEST_F(Sharing, MemoryIsSummedOverATenantsJobs) {
   EXPECT_EQ(RunToEnd(Actor({"hold", "256"})).status, 0);
 }
 
+TEST_F(Sharing, FreeMemoryIsLiveAndWithinTheQuota) {
+  const std::string rocm = "[worker.environment]\nSIM_GPU_LIKE = 'rocm'\nSIM_GPU_MEMORY = '1GiB'\n";
+  for (const int room : {1024, 512}) {
+    const std::string quota = room == 512 ? "[tenant.default]\nmemory = '512MiB'" : "";
+    ASSERT_TRUE(Start(rocm + quota, {"--driver", Prefix() / "libsim_gpu.so"}));
+    Process asker(Actor({"free", "50"}));
+    ASSERT_TRUE(asker.Await("listed"));
+    Process holder(Actor({"hold", "100"}));
+    ASSERT_TRUE(holder.Await("holding"));
+    EXPECT_EQ(Jobs().size(), 1U);
+    ASSERT_EQ(asker.Finish(), 0);
+    EXPECT_EQ(NumberAfter(asker.output(), "listed"), room);
+    EXPECT_EQ(NumberAfter(asker.output(), "later"), room - 100);
+    // The simulated GPU, like ROCm 6.2, counts only its own process.
+    EXPECT_EQ(NumberAfter(asker.output(), "holding"), quota.empty() ? room - 50 : room - 150);
+  }
+}
+
 TEST_F(Sharing, AWorkersClaimChangesNobodysQuota) {
   NEEDS_ROOT();
   ASSERT_TRUE(Start("[tenant.default]\nmemory = '256MiB'"));

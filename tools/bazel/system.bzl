@@ -3,10 +3,11 @@
 def _system_libraries(repository):
     rules = ["package(default_visibility = ['//visibility:public'])"]
     for name, packages in repository.attr.packages.items():
-        found = repository.execute(["pkg-config", "--libs-only-l"] + packages)
+        plain = [package for package in packages if package.startswith("-l")]
+        found = repository.execute(["pkg-config", "--libs-only-l"] + [package for package in packages if package not in plain])
         if found.return_code:
             fail("%sRun tools/setup to install what is missing." % found.stderr)
-        libraries = [flag[2:] for flag in found.stdout.strip().split(" ") if flag]
+        libraries = [flag[2:] for flag in found.stdout.strip().split(" ") + plain if flag]
         flags = [
             "-l:lib%s.a" % library if name.endswith("_private") else "-l" + library
             for library in libraries
@@ -18,7 +19,7 @@ def _system_libraries(repository):
 system_libraries = repository_rule(
     _system_libraries,
     attrs = {
-        "packages": attr.string_list_dict(doc = "Each target's pkg-config packages. One named *_private takes archives."),
+        "packages": attr.string_list_dict(doc = "Each target's pkg-config packages, or -l flags. One named *_private takes archives."),
     },
     local = True,
 )

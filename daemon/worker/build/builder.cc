@@ -1,5 +1,6 @@
 #include "daemon/worker/build/builder.h"
 
+#include "absl/strings/match.h"
 #include "daemon/worker/build/header_folder.h"
 #include "daemon/worker/build/program_state.h"
 #include "daemon/worker/build/recent_builds.h"
@@ -8,6 +9,7 @@ namespace clutch::worker {
 namespace {
 
 constexpr size_t kMaxWaitingBuilds = 1024;
+constexpr char kArgumentInfoOption[] = "-cl-kernel-arg-info";
 
 template <typename Items>
 auto OrNull(Items& items) {
@@ -45,11 +47,20 @@ absl::Status Link(const Builder::Task& task) {
   return gpu::Check(code, "clLinkProgram");
 }
 
+// Argument info tells the kinds of parameters, and their sizes.
+bool AddsArgumentInfo(const Builder::Task& task) {
+  const wire::Build& build = task.request.build();
+  const Context& context = *task.program->context;
+  return context.version >= 120 && !context.quirks.always_has_argument_info &&
+         !absl::StrContains(build.options(), kArgumentInfoOption) &&
+         (build.step() == wire::Build::BUILD ||
+          (build.step() == wire::Build::COMPILE && !context.quirks.argument_info_breaks_links));
+}
+
 absl::Status Build(const Builder::Task& task) {
   const wire::Build& build = task.request.build();
   Program& program = *task.program;
-  const bool modern = program.context->version >= 120;
-  if (!modern && build.step() != wire::Build::BUILD) {
+  if (program.context->version < 120 && build.step() != wire::Build::BUILD) {
     return gpu::Check(CL_INVALID_OPERATION, "separate compilation");
   }
   if (build.step() == wire::Build::LINK) return Link(task);
@@ -65,9 +76,9 @@ absl::Status Build(const Builder::Task& task) {
                                                           nullptr, nullptr),
                       "clBuildProgram");
   };
-  // Argument info tells the kinds of parameters. NVIDIA's compiler cannot make it for a kernel that
-  // has none, so the verdict on a failure comes from the application's own options.
-  if (modern && run("-cl-kernel-arg-info " + build.options()).ok()) return absl::OkStatus();
+  // The verdict on a failure comes from the application's own options.
+  if (AddsArgumentInfo(task) && run(absl::StrCat(kArgumentInfoOption, " ", build.options())).ok())
+    return absl::OkStatus();
   return run(build.options());
 }
 
@@ -94,8 +105,9 @@ void Perform(Builder::Task& task) {
   if (!program.handle) {
     task.status.Update(gpu::Check(CL_INVALID_PROGRAM, "a build"));
   } else if (task.request.has_build()) {
-    task.status.Update(
-        DescribeProgram(program.handle, *program.context, *task.answer.mutable_program()));
+    wire::ProgramState& state = *task.answer.mutable_program();
+    state.set_added_argument_info(AddsArgumentInfo(task));
+    task.status.Update(DescribeKernels(program, DescribeBuilds(program, state), state));
   } else {
     task.status = GetBinaries(program, *task.answer.mutable_binaries());
   }
@@ -138,7 +150,7 @@ absl::Status Builder::Start(const wire::Call& request, uint64_t number, Objects&
   if (build.step() != wire::Build::LINK && !usable(*task->program)) {
     return gpu::ClError(CL_INVALID_OPERATION, "the program is being built, or failed to link");
   }
-  ASSIGN_OR_RETURN(task->devices, DevicesOf(*task->program->context, build.devices(), objects));
+  ASSIGN_OR_RETURN(task->devices, DevicesOf(*task->program->context, build.devices()));
   for (const uint64_t id : build.inputs()) {
     ASSIGN_OR_RETURN(task->inputs.emplace_back(), objects.Get<Program>(id));
     if (!usable(*task->inputs.back())) return gpu::Check(CL_INVALID_OPERATION, "clLinkProgram");

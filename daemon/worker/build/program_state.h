@@ -8,7 +8,10 @@ namespace clutch::worker {
 // The devices of the program's context that the program is for.
 std::vector<const Device*> ProgramDevices(const gpu::Program& program, const Context& context);
 
-absl::Status DescribeProgram(const gpu::Program& program, const Context& context,
+// Returns the devices on which it is said to be executable.
+std::vector<const Device*> DescribeBuilds(const Program& program, wire::ProgramState& state);
+// Only once the application wants them: Intel's driver crashes on a binary that is not built.
+absl::Status DescribeKernels(const Program& program, const std::vector<const Device*>& devices,
                              wire::ProgramState& state);
 
 // Keeps the kinds of the kernels' parameters, against which arguments are checked.

@@ -5,6 +5,15 @@
 namespace clutch::worker {
 namespace {
 
+using TextCall = decltype(cl_icd_dispatch::clCreateProgramWithSource);
+
+absl::StatusOr<gpu::Program> ProgramFromText(const Context& context, const std::string& content,
+                                             const char* name, TextCall create) {
+  const char* text = content.c_str();
+  const size_t size = content.size();
+  return gpu::Program::Create(name, create, context.handle.get(), 1, &text, &size);
+}
+
 absl::StatusOr<gpu::Program> ProgramFromBinaries(const Context& context,
                                                  const std::vector<cl_device_id>& devices,
                                                  const wire::CreateProgram& request,
@@ -26,7 +35,7 @@ absl::StatusOr<gpu::Program> ProgramFromBinaries(const Context& context,
 
 absl::StatusOr<gpu::Program> NewProgram(const Context& context, const wire::CreateProgram& request,
                                         Scope& scope) {
-  ASSIGN_OR_RETURN(const auto devices, DevicesOf(context, request.devices(), scope.objects));
+  ASSIGN_OR_RETURN(const auto devices, DevicesOf(context, request.devices()));
   const bool binaries = request.kind() == wire::CreateProgram::BINARIES;
   if (request.contents().empty() ||
       request.contents_size() != (binaries ? request.devices_size() : 1)) {
@@ -36,9 +45,18 @@ absl::StatusOr<gpu::Program> NewProgram(const Context& context, const wire::Crea
   const cl_icd_dispatch& api = context.handle.api();
   if (binaries) return ProgramFromBinaries(context, devices, request, scope.answer);
   if (request.kind() == wire::CreateProgram::SOURCE) return ProgramFromSource(context, content);
-  if (request.kind() == wire::CreateProgram::IL && context.version >= 210) {
-    return gpu::Program::Create("clCreateProgramWithIL", api.clCreateProgramWithIL,
-                                context.handle.get(), content.data(), content.size());
+  cl_device_id any = context.devices.front()->handle;
+  if (request.kind() == wire::CreateProgram::ASSEMBLY) {
+    return ProgramFromText(context, content, "clCreateProgramWithAssemblyAMD",
+                           gpu::ExtensionFunction<TextCall>(any, "clCreateProgramWithAssemblyAMD"));
+  }
+  if (request.kind() == wire::CreateProgram::IL) {
+    const auto create =
+        context.version >= 210
+            ? api.clCreateProgramWithIL
+            : gpu::ExtensionFunction<clCreateProgramWithILKHR_fn>(any, "clCreateProgramWithILKHR");
+    return gpu::Program::Create("clCreateProgramWithIL", create, context.handle.get(),
+                                content.data(), content.size());
   }
   if (request.kind() == wire::CreateProgram::BUILT_IN && context.version >= 120) {
     return gpu::Program::Create("clCreateProgramWithBuiltInKernels",
@@ -51,18 +69,26 @@ absl::StatusOr<gpu::Program> NewProgram(const Context& context, const wire::Crea
 // A program that is being built belongs to the builder.
 Created<Program> IdleProgram(uint64_t id, const Scope& scope) {
   ASSIGN_OR_RETURN(auto program, scope.objects.Get<Program>(id));
-  if (program->building) return gpu::ClError(CL_INVALID_OPERATION, "the program is being built");
+  if (program->building || !program->handle)
+    return gpu::ClError(CL_INVALID_OPERATION, "the program is being built, or failed to link");
   return program;
+}
+
+// Without a build, so whatever its status says.
+absl::Status DescribeWithKernels(Program& program, wire::ProgramState& state) {
+  DescribeBuilds(program, state);
+  std::vector<const Device*> devices = ProgramDevices(program.handle, *program.context);
+  std::erase(devices, nullptr);
+  RETURN_IF_ERROR(DescribeKernels(program, devices, state));
+  RememberParameters(state, program);
+  return absl::OkStatus();
 }
 
 }  // namespace
 
 absl::StatusOr<gpu::Program> ProgramFromSource(const Context& context, const std::string& source) {
-  const char* text = source.c_str();
-  const size_t size = source.size();
-  return gpu::Program::Create("clCreateProgramWithSource",
-                              context.handle.api().clCreateProgramWithSource, context.handle.get(),
-                              1, &text, &size);
+  return ProgramFromText(context, source, "clCreateProgramWithSource",
+                         context.handle.api().clCreateProgramWithSource);
 }
 
 Created<Program> Create(const wire::CreateProgram& request, Scope& scope) {
@@ -71,12 +97,17 @@ Created<Program> Create(const wire::CreateProgram& request, Scope& scope) {
   ASSIGN_OR_RETURN(program->handle, NewProgram(*program->context, request, scope));
   if (request.kind() == wire::CreateProgram::SOURCE) {
     if (request.contents(0).size() <= kMaxRecentBuildBytes) program->source = request.contents(0);
+  } else if (request.kind() == wire::CreateProgram::BUILT_IN) {
+    RETURN_IF_ERROR(DescribeWithKernels(*program, *scope.answer.mutable_program()));
   } else {
-    RETURN_IF_ERROR(
-        DescribeProgram(program->handle, *program->context, *scope.answer.mutable_program()));
-    RememberParameters(scope.answer.program(), *program);
+    DescribeBuilds(*program, *scope.answer.mutable_program());
   }
   return program;
+}
+
+absl::Status DescribeUnbuilt(uint64_t id, Scope& scope) {
+  ASSIGN_OR_RETURN(const auto program, IdleProgram(id, scope));
+  return DescribeWithKernels(*program, *scope.answer.mutable_program());
 }
 
 Created<Kernel> Create(const wire::CreateKernel& request, Scope& scope) {
@@ -107,9 +138,7 @@ absl::Status Handle(const wire::Specialize& request, Scope& scope) {
 
 absl::Status Handle(const wire::QuerySubGroups& request, Scope& scope) {
   ASSIGN_OR_RETURN(const auto kernel, scope.objects.Get<Kernel>(request.kernel()));
-  const auto& devices = kernel->context->devices;
-  const auto device = std::ranges::find(devices, request.device(), &Device::id);
-  if (device == devices.end()) return absl::InvalidArgumentError("a device is not in its context");
+  ASSIGN_OR_RETURN(const Device* device, kernel->context->FindDevice(request.device()));
   const cl_icd_dispatch& api = kernel->handle.api();
   const int version = kernel->context->version;
   const auto query = version >= 210   ? api.clGetKernelSubGroupInfo
@@ -119,7 +148,7 @@ absl::Status Handle(const wire::QuerySubGroups& request, Scope& scope) {
   size_t result[3] = {};
   size_t size = 0;
   const std::string& input = request.input();
-  RETURN_IF_ERROR(gpu::Check(query(kernel->handle.get(), (*device)->handle, request.name(),
+  RETURN_IF_ERROR(gpu::Check(query(kernel->handle.get(), device->handle, request.name(),
                                    input.size(), input.empty() ? nullptr : input.data(),
                                    std::min(request.result_size(), sizeof result), result, &size),
                              "clGetKernelSubGroupInfo"));

@@ -1,8 +1,8 @@
 #include "daemon/worker/execution/commands.h"
 
 #include <array>
-#include <bit>
 
+#include "daemon/worker/objects/clearing.h"
 #include "proto/protocol.h"
 
 namespace clutch::worker {
@@ -11,8 +11,6 @@ namespace {
 using Sizes = std::array<size_t, 3>;
 
 Sizes ToSizes(const wire::Triple& triple) { return {triple.x(), triple.y(), triple.z()}; }
-
-absl::Status Malformed(const char* what) { return absl::InvalidArgumentError(what); }
 
 // A box in a memory object.
 struct Side {
@@ -30,18 +28,17 @@ struct Side {
 };
 
 // The memory object, with a handle, for this command.
-absl::StatusOr<std::shared_ptr<Memory>> Use(uint64_t id, const Objects& objects,
+absl::StatusOr<std::shared_ptr<Memory>> Use(std::shared_ptr<Memory> memory,
                                             Submission& submission) {
-  ASSIGN_OR_RETURN(std::shared_ptr<Memory> memory, objects.GetMemory(id, submission.context));
   RETURN_IF_ERROR(submission.Use(*memory));
   return WithHandle(std::move(memory));
 }
 
 // Drivers add and multiply these without looking for overflow.
-absl::StatusOr<Side> Resolve(const wire::Corner& corner, const Sizes& extent,
-                             const Objects& objects, Submission& submission) {
+absl::StatusOr<Side> Locate(const wire::Corner& corner, const Sizes& extent, const Objects& objects,
+                            const Context& context) {
   Side side = {nullptr, ToSizes(corner.origin()), corner.row_pitch(), corner.slice_pitch()};
-  ASSIGN_OR_RETURN(side.memory, Use(corner.memory(), objects, submission));
+  ASSIGN_OR_RETURN(side.memory, objects.GetMemory(corner.memory(), context));
   const Sizes pitches = {1, side.row_pitch, side.slice_pitch};
   size_t last_byte = 0;
   for (size_t axis = 0; axis < extent.size(); ++axis) {
@@ -56,99 +53,19 @@ absl::StatusOr<Side> Resolve(const wire::Corner& corner, const Sizes& extent,
   return side;
 }
 
-absl::Status SetInDriver(const Kernel& kernel, uint32_t index, size_t size, const void* value) {
-  return gpu::Check(kernel.handle.api().clSetKernelArg(kernel.handle.get(), index, size, value),
-                    "clSetKernelArg");
-}
-
-absl::Status SetArgument(const wire::Argument& argument, Kernel& kernel, const Objects& objects) {
-  using Kind = wire::Parameter;
-  const uint32_t index = argument.index();
-  if (index >= kernel.parameters.size()) return Malformed("a kernel has no such parameter");
-  kernel.memories.erase(index);
-  const wire::Parameter::Kind kind = kernel.parameters[index];
-  const cl_icd_dispatch& api = kernel.handle.api();
-  const auto set = [&](size_t size, const void* value) {
-    return SetInDriver(kernel, index, size, value);
-  };
-  if (argument.has_data() && kind == Kind::VALUE) {
-    return set(argument.data().size(), argument.data().data());
-  }
-  if (argument.has_local_size() && kind == Kind::LOCAL) return set(argument.local_size(), nullptr);
-  if (argument.has_sampler() && kind == Kind::SAMPLER) {
-    ASSIGN_OR_RETURN(const auto sampler, objects.Get<Sampler>(argument.sampler()));
-    kernel.samplers[index] = sampler;
-    return set(sizeof(void*), sampler->handle.out());
-  }
-  if (kind == Kind::BUFFER) {
-    if (argument.has_memory() && argument.memory() == 0) return set(sizeof(void*), nullptr);
-    if (argument.has_svm_address() && kernel.context->version >= 200) {
-      return gpu::Check(api.clSetKernelArgSVMPointer(kernel.handle.get(), index,
-                                                     std::bit_cast<void*>(argument.svm_address())),
-                        "clSetKernelArgSVMPointer");
-    }
-  }
-  if (argument.has_memory() &&
-      (kind == Kind::BUFFER || kind == Kind::IMAGE || kind == Kind::PIPE)) {
-    ASSIGN_OR_RETURN(const auto memory, objects.GetMemory(argument.memory(), *kernel.context));
-    if ((memory->pixel_bytes != 0) == (kind == Kind::IMAGE)) {
-      kernel.memories[index] = memory;
-      return memory->handle ? set(sizeof(void*), memory->handle.out()) : absl::OkStatus();
-    }
-  }
-  return Malformed("an argument is not of its parameter's kind");
+absl::StatusOr<Side> Resolve(const wire::Corner& corner, const Sizes& extent,
+                             const Objects& objects, Submission& submission) {
+  ASSIGN_OR_RETURN(Side side, Locate(corner, extent, objects, submission.context));
+  ASSIGN_OR_RETURN(side.memory, Use(std::move(side.memory), submission));
+  return side;
 }
 
 }  // namespace
 
-absl::Status Enqueue(const wire::Launch& launch, Kernel& kernel, const Objects& objects,
-                     Submission& submission) {
-  const int dimensions = launch.global_size();
-  const auto fits = [&](int count) { return count == 0 || count == dimensions; };
-  if (dimensions < 1 || dimensions > 3 || !fits(launch.local_size()) ||
-      !fits(launch.offset_size()) || kernel.context.get() != &submission.context) {
-    return Malformed("a launch has impossible dimensions or the wrong context");
-  }
-  for (const wire::Argument& argument : launch.arguments()) {
-    absl::Status status = SetArgument(argument, kernel, objects);
-    if (status.ok()) {
-      kernel.refused.erase(argument.index());
-    } else if (gpu::ClCode(status)) {
-      kernel.refused[argument.index()] = std::move(status);
-    } else {
-      return status;
-    }
-  }
-  if (!kernel.refused.empty()) return kernel.refused.begin()->second;
-  for (const auto& [index, sampler] : kernel.samplers) {
-    if (sampler.expired()) return Malformed("a launch uses a released argument");
-  }
-  std::vector<gpu::Memory> brief_handles;
-  for (const auto& [index, bound] : kernel.memories) {
-    const std::shared_ptr<Memory> memory = bound.lock();
-    if (!memory) return Malformed("a launch uses a released argument");
-    RETURN_IF_ERROR(submission.Use(*memory));
-    if (memory->handle) continue;
-    ASSIGN_OR_RETURN(brief_handles.emplace_back(), memory->MakeHandle());
-    RETURN_IF_ERROR(SetInDriver(kernel, index, sizeof(cl_mem), brief_handles.back().out()));
-  }
-  if (!launch.svm_addresses().empty() && submission.context.version >= 200) {
-    RETURN_IF_ERROR(gpu::Check(
-        submission.api.clSetKernelExecInfo(kernel.handle.get(), CL_KERNEL_EXEC_INFO_SVM_PTRS,
-                                           launch.svm_addresses_size() * sizeof(void*),
-                                           launch.svm_addresses().data()),
-        "clSetKernelExecInfo"));
-  }
-  const auto or_null = [](const auto& sizes) { return sizes.empty() ? nullptr : sizes.data(); };
-  return submission.Enqueue("clEnqueueNDRangeKernel", submission.api.clEnqueueNDRangeKernel,
-                            kernel.handle.get(), dimensions, or_null(launch.offset()),
-                            launch.global().data(), or_null(launch.local()));
-}
-
 absl::Status Enqueue(const wire::Transfer& transfer, std::span<const char> payload,
                      const Objects& objects, Accounts& accounts, Submission& submission) {
   const Sizes extent = ToSizes(transfer.extent());
-  ASSIGN_OR_RETURN(const Side device, Resolve(transfer.device(), extent, objects, submission));
+  ASSIGN_OR_RETURN(Side device, Locate(transfer.device(), extent, objects, submission.context));
   Command& command = submission.command;
   ASSIGN_OR_RETURN(command.region, objects.Get<Region>(transfer.host().id()));
   const Mapping& pages = command.region->pages;
@@ -168,6 +85,11 @@ absl::Status Enqueue(const wire::Transfer& transfer, std::span<const char> paylo
   if (const wire::Digest& theirs = transfer.client_digest(); transfer.has_client_digest())
     command.client_digest = {theirs.seed(), theirs.low(), theirs.high()};
   (upload ? accounts.bytes_to_device : accounts.bytes_from_device) += bytes;
+  if (device.memory->first_contents && upload && device.is_run(extent)) {
+    RETURN_IF_ERROR(GatherFirstContents(*device.memory, device.origin[0], {host, bytes}));
+    return EnqueueMarker(submission);
+  }
+  ASSIGN_OR_RETURN(device.memory, Use(std::move(device.memory), submission));
 
   const cl_icd_dispatch& api = submission.api;
   const auto move = [&](auto write, auto read, auto... arguments) {
@@ -229,7 +151,8 @@ absl::Status Enqueue(const wire::Migrate& migrate, const Objects& objects, Submi
   std::vector<std::shared_ptr<Memory>> memories;
   std::vector<cl_mem> handles;
   for (const uint64_t id : migrate.memories()) {
-    ASSIGN_OR_RETURN(memories.emplace_back(), Use(id, objects, submission));
+    ASSIGN_OR_RETURN(auto memory, objects.GetMemory(id, submission.context));
+    ASSIGN_OR_RETURN(memories.emplace_back(), Use(std::move(memory), submission));
     handles.push_back(memories.back()->handle.get());
   }
   if (submission.context.version < 120) return gpu::Check(CL_INVALID_OPERATION, "a migration");

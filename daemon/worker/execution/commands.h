@@ -18,4 +18,9 @@ absl::Status Enqueue(const wire::Fill& fill, const Objects& objects, Submission&
 absl::Status Enqueue(const wire::Migrate& migrate, const Objects& objects, Submission& submission);
 absl::Status EnqueueMarker(Submission& submission);
 
+absl::Status Handle(const wire::TryArgument& request, Scope& scope);
+
+// Only a client that is not Clutch's sends such a request. It ends the job.
+inline absl::Status Malformed(const char* what) { return absl::InvalidArgumentError(what); }
+
 }  // namespace clutch::worker

@@ -1,19 +1,14 @@
 #include "daemon/worker/execution/lane.h"
 
-#include <algorithm>
-
 namespace clutch::worker {
 
 Created<Lane> Create(const wire::CreateLane& request, Scope& scope) {
   auto lane = std::make_shared<Lane>();
   lane->id = request.id();
   ASSIGN_OR_RETURN(lane->context, scope.objects.Get<Context>(request.context()));
-  const auto& devices = lane->context->devices;
-  const auto device = std::ranges::find(devices, request.device(), &Device::id);
-  if (device == devices.end()) return absl::InvalidArgumentError("a device is not in its context");
-  lane->device_bit = (*device)->bit;
-  auto queue =
-      gpu::CreateQueue(lane->context->handle.get(), (*device)->handle, request.profiling());
+  ASSIGN_OR_RETURN(lane->device, lane->context->FindDevice(request.device()));
+  auto queue = gpu::CreateQueue(lane->context->handle.get(), lane->device->handle,
+                                request.profiling() ? CL_QUEUE_PROFILING_ENABLE : 0);
   if (queue.ok()) {
     lane->queue = std::make_shared<gpu::Queue>(*std::move(queue));
     return lane;

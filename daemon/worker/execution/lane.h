@@ -46,7 +46,7 @@ struct Lane {
 
   uint64_t id = 0;
   std::shared_ptr<Context> context;
-  uint64_t device_bit = 0;
+  const Device* device = nullptr;
   // Null if the driver refused it, and then every command fails with `refusal`.
   std::shared_ptr<gpu::Queue> queue;
   absl::Status refusal;

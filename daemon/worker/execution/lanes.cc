@@ -35,7 +35,8 @@ void Seal(Lane& lane) {
   if (std::exchange(lane.sharers, 0) == 0) return;
   Command& last = lane.running.back();
   last.shares_next_event = false;
-  Submission marker = {lane.queue->api(), lane.queue->get(), *lane.context, last};
+  Submission marker = {lane.queue->api(), lane.queue->get(), *lane.context, lane.device->handle,
+                       last};
   if (!marker.EnqueueMarker().ok())
     last.failure = gpu::Check(marker.api.clFinish(marker.queue), "clFinish");
   lane.unflushed = true;
@@ -133,6 +134,7 @@ absl::Status Lanes::Submit(const wire::Command& request, bool answered, CommandS
   Submission submission = {lane.context->handle.api(),
                            lane.queue ? lane.queue->get() : nullptr,
                            *lane.context,
+                           lane.device->handle,
                            command,
                            {},
                            lane.refusal};
@@ -291,7 +293,7 @@ void Lanes::Describe(wire::JobDetail& detail) const {
     if (detail.queues_size() >= kMaxListed) return;
     wire::JobDetail::Queue& queue = *detail.add_queues();
     queue.set_id(id);
-    queue.set_device(std::bit_width(lane.device_bit));
+    queue.set_device(std::bit_width(lane.device->bit));
     queue.set_depth(lane.running.size());
     if (lane.running.empty()) return;
     const Command& next = lane.running.front();

@@ -17,7 +17,7 @@ bool Meter::stale() const { return has_timeout() && NowNs() - polled_ns_ > kFres
 
 void Meter::NoteEnded(const Lane& lane, uint64_t sequence, const LaneList& all) {
   for (const auto& other : all) {
-    if (other->device_bit == lane.device_bit && !other->running.empty() &&
+    if (other->device->bit == lane.device->bit && !other->running.empty() &&
         other->running.front().sequence > sequence) {
       other->own_since_ns = lane.first_since_ns;
     }
@@ -32,7 +32,7 @@ void Meter::Publish(const LaneList& lanes) {
   bool compiling = false;
   for (const auto& lane : lanes) {
     if (lane->running.empty()) continue;
-    devices |= lane->device_bit;
+    devices |= lane->device->bit;
     depth += lane->running.size();
     busy_from = std::min(busy_from, lane->first_since_ns);
     if (lane->blocked) continue;

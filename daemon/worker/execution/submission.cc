@@ -1,11 +1,13 @@
 #include "daemon/worker/execution/submission.h"
 
+#include "daemon/worker/objects/clearing.h"
 #include "proto/base/status_macros.h"
 
 namespace clutch::worker {
 
 absl::Status Submission::Use(Memory& memory) {
   if (!memory.clearing) return absl::OkStatus();
+  RETURN_IF_ERROR(memory.clearing->Start(context, device));
   ASSIGN_OR_RETURN(const bool ended, memory.clearing->Ended());
   if (ended) {
     memory.clearing.reset();

@@ -23,7 +23,8 @@ struct Submission {
 
   const cl_icd_dispatch& api;
   cl_command_queue queue;
-  const Context& context;
+  Context& context;
+  cl_device_id device;
   Command& command;
   absl::InlinedVector<cl_event, 4> waits;
   // Of what the command follows. Its handler still runs, since a launch brings arguments that last.

@@ -5,14 +5,10 @@
 namespace clutch::worker {
 
 absl::StatusOr<std::vector<cl_device_id>> DevicesOf(
-    const Context& context, const google::protobuf::RepeatedField<uint64_t>& ids,
-    const Objects& objects) {
+    const Context& context, const google::protobuf::RepeatedField<uint64_t>& ids) {
   std::vector<cl_device_id> handles;
   for (const uint64_t id : ids) {
-    ASSIGN_OR_RETURN(const auto device, objects.Get<Device>(id));
-    if (std::ranges::count(context.devices, device) == 0) {
-      return absl::InvalidArgumentError("a device is not in its context");
-    }
+    ASSIGN_OR_RETURN(const Device* device, context.FindDevice(id));
     handles.push_back(device->handle);
   }
   return handles;
@@ -34,11 +30,18 @@ Created<Context> Create(const wire::CreateContext& request, Scope& scope) {
     scope.daemon.status().devices |= device->bit;
   }
   context->quirks = gpu::QuirksOf(handles.front());
-  if (Device& first = *context->devices.front(); handles.size() == 1 && first.spare_context) {
+  std::vector<cl_context_properties> properties;
+  for (const auto& [name, value] : request.properties()) {
+    if (ExtensionWith(&Extension::context_properties, name) == nullptr)
+      return gpu::Check(CL_INVALID_PROPERTY, "clCreateContext");
+    properties.insert(properties.end(), {name, value});
+  }
+  if (Device& first = *context->devices.front();
+      handles.size() == 1 && first.spare_context && properties.empty()) {
     context->handle = std::move(first.spare_context);
     context->spare_programs = std::move(first.spare_programs);
   } else {
-    ASSIGN_OR_RETURN(context->handle, gpu::CreateContext(handles));
+    ASSIGN_OR_RETURN(context->handle, gpu::CreateContext(handles, properties));
   }
   return context;
 }
@@ -51,6 +54,31 @@ Created<Sampler> Create(const wire::CreateSampler& request, Scope& scope) {
                                         context->handle.get(), request.normalized(),
                                         request.addressing(), request.filter()));
   return sampler;
+}
+
+absl::Status Handle(const wire::TryFlags& request, Scope& scope) {
+  ASSIGN_OR_RETURN(const auto context, scope.objects.Get<Context>(request.context()));
+  const cl_icd_dispatch& api = context->handle.api();
+  if (request.has_memory()) {
+    return gpu::Memory::Create("clCreateBuffer", api.clCreateBuffer, context->handle.get(),
+                               request.memory(), sizeof(cl_uint), nullptr)
+        .status();
+  }
+  ASSIGN_OR_RETURN(const Device* device, context->FindDevice(request.device()));
+  ASSIGN_OR_RETURN(const gpu::Queue queue,
+                   gpu::CreateQueue(context->handle.get(), device->handle, request.queue()));
+  scope.answer.set_queue_flags(
+      gpu::QueryValue<cl_bitfield>(api.clGetCommandQueueInfo, queue.get(), CL_QUEUE_PROPERTIES));
+  return absl::OkStatus();
+}
+
+absl::Status QueryFreeMemory(uint64_t device_id, Scope& scope) {
+  ASSIGN_OR_RETURN(const auto device, scope.objects.Get<Device>(device_id));
+  std::optional<FreeMemory> free = gpu::QueryFreeMemory(device->handle);
+  if (!free) return gpu::Check(CL_INVALID_VALUE, "clGetDeviceInfo");
+  free->LimitTo(scope.daemon.QuotaLeft());
+  scope.answer.set_free_memory(&*free, sizeof *free);
+  return absl::OkStatus();
 }
 
 absl::Status Handle(const wire::PartitionDevice& request, Scope& scope) {

@@ -25,11 +25,12 @@ using Created = absl::StatusOr<std::shared_ptr<T>>;
 // In contexts.cc.
 Created<Context> Create(const wire::CreateContext& request, Scope& scope);
 Created<Sampler> Create(const wire::CreateSampler& request, Scope& scope);
+absl::Status Handle(const wire::TryFlags& request, Scope& scope);
+absl::Status QueryFreeMemory(uint64_t device_id, Scope& scope);
 absl::Status Handle(const wire::PartitionDevice& request, Scope& scope);
 // The driver's handles of some of the context's devices.
 absl::StatusOr<std::vector<cl_device_id>> DevicesOf(
-    const Context& context, const google::protobuf::RepeatedField<uint64_t>& ids,
-    const Objects& objects);
+    const Context& context, const google::protobuf::RepeatedField<uint64_t>& ids);
 
 // In memory.cc.
 Created<Region> Create(const wire::CreateRegion& request, Scope& scope);

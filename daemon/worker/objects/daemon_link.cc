@@ -29,19 +29,26 @@ absl::Status DaemonLink::AnswerQuestions(absl::FunctionRef<void(const wire::ToWo
 bool DaemonLink::Reserve(uint64_t total) {
   // Claimed first: when a quota arrives, the daemon sets the flag and then reads this.
   status_.memory_bytes = total;
-  const bool granted = !status_.memory_limited || Ask(total);
+  wire::FromWorker request;
+  request.set_reserve(total);
+  const bool granted = !status_.memory_limited || Ask(request, wire::ToWorker::kGranted).granted();
   if (granted || total < memory_bytes_) memory_bytes_ = total;
   if (!granted) status_.memory_bytes = memory_bytes_;
   return granted;
 }
 
-bool DaemonLink::Ask(uint64_t total) {
+uint64_t DaemonLink::QuotaLeft() {
+  if (!status_.memory_limited) return UINT64_MAX;
   wire::FromWorker request;
-  request.set_reserve(total);
+  request.set_ask_quota_left(true);
+  return Ask(request, wire::ToWorker::kQuotaLeft).quota_left();
+}
+
+wire::ToWorker DaemonLink::Ask(const wire::FromWorker& request, wire::ToWorker::BodyCase answer) {
   Send(request);
   while (true) {
     const absl::StatusOr<wire::ToWorker> message = Receive(std::chrono::milliseconds(-1));
-    if (!message.ok() || message->has_granted()) return message.ok() && message->granted();
+    if (!message.ok() || message->body_case() == answer) return message.value_or(wire::ToWorker());
     postponed_.push_back(*message);
     status_.control_pending = true;
   }

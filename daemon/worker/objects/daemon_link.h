@@ -25,10 +25,13 @@ class DaemonLink {
 
   // Adds to the job's memory, if the tenant's quota allows.
   absl::StatusOr<Charge> ChargeMemory(uint64_t bytes);
+  // The bytes that the tenant's quota still allows, over all its jobs.
+  uint64_t QuotaLeft();
 
  private:
   bool Reserve(uint64_t total);
-  bool Ask(uint64_t total);
+  // An empty answer if the daemon has gone.
+  wire::ToWorker Ask(const wire::FromWorker& request, wire::ToWorker::BodyCase answer);
 
   int socket_;
   StatusPage& status_;

@@ -2,6 +2,7 @@
 
 #include <bit>
 
+#include "daemon/worker/objects/clearing.h"
 #include "daemon/worker/objects/creation.h"
 #include "proto/protocol.h"
 
@@ -44,37 +45,28 @@ absl::StatusOr<Mapping> Zeros(size_t bytes) {
   return Mapping(pages, bytes);
 }
 
-absl::Status Clear(Memory& memory) {
-  Context& context = *memory.context;
-  if (context.cpu_only) return absl::OkStatus();
-  if (!context.clearing_queue) {
-    ASSIGN_OR_RETURN(context.clearing_queue,
-                     gpu::CreateQueue(context.handle.get(), context.devices.front()->handle));
-  }
-  const gpu::Queue& queue = context.clearing_queue;
-  memory.clearing = std::make_shared<Clearing>();
-  const cl_ulong zero = 0;
-  // In several fills: NVIDIA's driver does not finish a fill of many gigabytes.
-  constexpr uint64_t kFillBytes = uint64_t{1} << 30;
-  for (uint64_t offset = 0; offset < memory.bytes; offset += kFillBytes) {
-    const uint64_t bytes = std::min(kFillBytes, memory.bytes - offset);
-    gpu::Event& cleared = memory.clearing->fills.emplace_back();
-    RETURN_IF_ERROR(
-        gpu::Check(queue.api().clEnqueueFillBuffer(queue.get(), memory.handle.get(), &zero,
-                                                   bytes % sizeof zero == 0 ? sizeof zero : 1,
-                                                   offset, bytes, 0, nullptr, cleared.out()),
-                   "clearing a buffer"));
-  }
-  return gpu::Check(queue.api().clFlush(queue.get()), "clFlush");
-}
-
 absl::Status AllocateCleared(Memory& memory) {
-  if (memory.context->version < 120 && !memory.context->cpu_only) {
+  Context& context = *memory.context;
+  if (context.cpu_only) return Allocate(memory);
+  if (context.version < 120) {
     ASSIGN_OR_RETURN(const Mapping zeros, Zeros(memory.bytes));
     return Allocate(memory, zeros.data());
   }
   RETURN_IF_ERROR(Allocate(memory));
-  return Clear(memory);
+  memory.clearing = std::make_shared<Clearing>(Clearing{memory.handle.get(), memory.bytes});
+  if (context.devices.size() > 1) return absl::OkStatus();
+  return memory.clearing->Start(context, context.devices.front()->handle);
+}
+
+// A kernel can reach shared virtual memory through pointers, with no command that names it.
+absl::Status ClearNow(const Memory& memory) {
+  Context& context = *memory.context;
+  cl_device_id device = context.devices.front()->handle;
+  Clearing clearing = {memory.handle.get(), memory.bytes};
+  RETURN_IF_ERROR(clearing.Start(context, device));
+  const gpu::Queue& queue = context.clearing_queues.at(device);
+  RETURN_IF_ERROR(gpu::Check(queue.api().clFinish(queue.get()), "clearing new memory"));
+  return clearing.Ended().status();
 }
 
 absl::Status SetParent(Memory& child, uint64_t id, const Scope& scope) {
@@ -154,6 +146,15 @@ Created<Memory> Create(const wire::CreateBuffer& request, Scope& scope) {
   if (request.has_region())
     RETURN_IF_ERROR(PlaceInRegion(*memory, request.region(), memory->bytes, scope));
   RETURN_IF_ERROR(request.has_region() ? Allocate(*memory) : AllocateCleared(*memory));
+  if (memory->clearing && !memory->clearing->started &&
+      (request.flags() & (CL_MEM_COPY_HOST_PTR | CL_MEM_USE_HOST_PTR))) {
+    // With no room for them on the host, they are written to the first device.
+    absl::StatusOr<Mapping> pages = Zeros(memory->bytes);
+    if (!pages.ok() || scope.daemon.QuotaLeft() < memory->bytes) return memory;
+    if (absl::StatusOr<Charge> charge = scope.daemon.ChargeMemory(memory->bytes); charge.ok())
+      memory->first_contents =
+          std::make_shared<FirstContents>(FirstContents{*charge, *std::move(pages)});
+  }
   return memory;
 }
 
@@ -176,8 +177,11 @@ Created<Memory> Create(const wire::CreateSvm& request, Scope& scope) {
     RETURN_IF_ERROR(CheckRange(0, page_bytes, sealed));
   }
   ASSIGN_OR_RETURN(memory->charge, scope.daemon.ChargeMemory(memory->bytes));
+  // Intel's driver refuses a buffer over it that allows more than it does.
+  const cl_svm_mem_flags flags =
+      (request.flags() & (CL_MEM_SVM_FINE_GRAIN_BUFFER | CL_MEM_SVM_ATOMICS)) | buffer.flags();
   const auto allocate = [&](size_t bytes) {
-    return context->handle.api().clSVMAlloc(context->handle.get(), request.flags(), bytes, 0);
+    return context->handle.api().clSVMAlloc(context->handle.get(), flags, bytes, 0);
   };
   // A CPU driver takes it from the heap, all of whose addresses a client may have reserved, as
   // sanitizers do. A block this large lies outside the heap, and its untouched pages cost nothing.
@@ -202,13 +206,7 @@ Created<Memory> Create(const wire::CreateSvm& request, Scope& scope) {
   memory->zero_copy = shared;
   memory->host = start;
   RETURN_IF_ERROR(Allocate(*memory));
-  RETURN_IF_ERROR(Clear(*memory));
-  // A kernel can reach it through pointers, with no command that names it.
-  if (const std::shared_ptr<Clearing> clearing = std::move(memory->clearing)) {
-    const gpu::Queue& queue = context->clearing_queue;
-    RETURN_IF_ERROR(gpu::Check(queue.api().clFinish(queue.get()), "clearing new memory"));
-    RETURN_IF_ERROR(clearing->Ended().status());
-  }
+  if (!context->cpu_only) RETURN_IF_ERROR(ClearNow(*memory));
   scope.answer.set_svm_address(address);
   return memory;
 }

@@ -2,14 +2,10 @@
 
 namespace clutch::worker {
 
-absl::StatusOr<bool> Clearing::Ended() const {
-  bool ended = true;
-  for (const gpu::Event& fill : fills) {
-    ASSIGN_OR_RETURN(const cl_int status, gpu::StatusOf(fill));
-    if (status < 0) return gpu::Check(status, "clearing new memory");
-    ended &= status == CL_COMPLETE;
-  }
-  return ended;
+absl::StatusOr<const Device*> Context::FindDevice(uint64_t id) const {
+  const auto device = std::ranges::find(devices, id, &Device::id);
+  if (device == devices.end()) return absl::InvalidArgumentError("a device is not in its context");
+  return device->get();
 }
 
 absl::StatusOr<std::shared_ptr<Memory>> WithHandle(std::shared_ptr<Memory> memory) {

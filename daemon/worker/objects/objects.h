@@ -29,13 +29,15 @@ struct Device {
 };
 
 struct Context {
+  absl::StatusOr<const Device*> FindDevice(uint64_t id) const;
+
   gpu::Context handle;
   std::vector<std::shared_ptr<Device>> devices;
   int version = 0;
   // Memory of a CPU device comes from this process, where no other job has ever been.
   bool cpu_only = false;
   gpu::Quirks quirks;
-  gpu::Queue clearing_queue;
+  absl::flat_hash_map<cl_device_id, gpu::Queue> clearing_queues;
   std::shared_ptr<gpu::Queue> pinning_queue;
   // Set if this was a device's spare context. Only the builder's thread uses it.
   std::optional<SparePrograms> spare_programs;
@@ -46,13 +48,8 @@ struct Region {
   std::optional<gpu::Pin> pin;
 };
 
-// The fills that keep new memory from showing what it held before.
-struct Clearing {
-  // An error if one has failed.
-  absl::StatusOr<bool> Ended() const;
-
-  std::vector<gpu::Event> fills;
-};
+struct Clearing;
+struct FirstContents;
 
 // A share of the job's memory total.
 using Charge = std::shared_ptr<void>;
@@ -81,6 +78,8 @@ struct Memory {
   bool zero_copy = false;
   // Until it is known to have succeeded. Shared with the objects that are made from this one.
   std::shared_ptr<Clearing> clearing;
+  // Until they have all come, where they are gathered on the host.
+  std::shared_ptr<FirstContents> first_contents;
 };
 
 // The memory object itself, or a stand-in with a handle if it has none.

@@ -218,6 +218,14 @@ absl::Status Session::Perform(const wire::Call& request, Scope& scope) {
       return Handle(request.query_sub_groups(), scope);
     case wire::Call::kSpecialize:
       return Handle(request.specialize(), scope);
+    case wire::Call::kTryFlags:
+      return Handle(request.try_flags(), scope);
+    case wire::Call::kTryArgument:
+      return Handle(request.try_argument(), scope);
+    case wire::Call::kQueryFreeMemory:
+      return QueryFreeMemory(request.query_free_memory(), scope);
+    case wire::Call::kDescribeKernels:
+      return DescribeUnbuilt(request.describe_kernels(), scope);
     case wire::Call::kClientState: {
       accounts_.client = request.client_state();
       uint64_t unsent = 0;

@@ -53,7 +53,9 @@ absl::StatusOr<wire::Catalog> DescribeDriver(const std::string& library) {
       wire::Device& device = *described.add_devices();
       const InfoMap info = gpu::DescribeDevice(handle);
       device.mutable_info()->insert(info.begin(), info.end());
-      device.set_uses_host_pointers(gpu::UsesHostPointersInPlace(handle));
+      const gpu::HostPointers host_pointers = gpu::TryHostPointers(handle);
+      device.set_uses_host_pointers(host_pointers == gpu::HostPointers::kInPlace);
+      device.set_copies_host_pointers(host_pointers == gpu::HostPointers::kCopied);
       device.set_shares_host_memory(device.uses_host_pointers() &&
                                     gpu::QueryValue<cl_bool>(gpu::Api(handle).clGetDeviceInfo,
                                                              handle,
@@ -83,8 +85,10 @@ absl::StatusOr<std::vector<Device>> LoadDevices(const wire::WorkerSetup& setup) 
 void WarmUp(Device& device, int control) {
   absl::StatusOr<gpu::Context> handle = gpu::CreateContext({&device.handle, 1});
   if (!handle.ok()) return;
-  const auto context = std::make_shared<Context>(
-      Context{.handle = *std::move(handle), .version = gpu::OpenClVersion(device.handle)});
+  const auto context =
+      std::make_shared<Context>(Context{.handle = *std::move(handle),
+                                        .version = gpu::OpenClVersion(device.handle),
+                                        .quirks = gpu::QuirksOf(device.handle)});
   const auto job_arrived = [&] { return AwaitReadable(control, {}); };
   std::vector<std::string> recipes;
   if (!job_arrived()) recipes = TakeRecentBuilds();

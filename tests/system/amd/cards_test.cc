@@ -85,12 +85,43 @@ class Cards : public System {
     fs::remove_all(Folder(card));
   }
 
-  bool StartWith(const Strings& drivers) {
+  // A further partition, as an MI300 has.
+  static void AddPartition(int number) {
+    const fs::path device = absl::StrCat("/sys/devices/platform/amdgpu_xcp_", number);
+    const std::string render = absl::StrCat("renderD", 140 + number);
+    const fs::path node = device / "drm" / render;
+    fs::create_directories(node);
+    fs::create_directory_symlink(device, node / "device");
+    fs::create_directory_symlink(node, absl::StrCat("/sys/dev/char/226:", 140 + number));
+    fs::create_directory_symlink(node, "/sys/class/drm/" + render);
+    MakeNode("/dev/dri/" + render, makedev(226, 140 + number), 0660);
+  }
+
+  static void SetPower(int card, const char* name, const char* value) {
+    fs::create_directory(Folder(card) / "power");
+    std::ofstream(Folder(card) / "power" / name) << value << "\n";
+  }
+
+  static std::string Simulated() { return Prefix() / "libsim_gpu.so"; }
+
+  fs::path WorkerOf(const Process& client) const {
+    return "/proc/" + AwaitJob(client, "idle").at("worker_pid").dump();
+  }
+
+  size_t CountWorkers() const {
+    size_t count = 0;
+    for (const auto& thread :
+         fs::directory_iterator(absl::StrCat("/proc/", daemon->pid(), "/task")))
+      count += std::ranges::count(ReadFile(thread.path() / "children").value_or(""), ' ');
+    return count;
+  }
+
+  bool StartWith(const Strings& drivers, const std::string& variables = "") {
     Strings flags;
     for (const std::string& driver : drivers) flags.insert(flags.end(), {"--driver", driver});
-    return Start(
-        "[worker]\npaths = ['" + mock_ + "']\nenvironment = { LD_PRELOAD = '" + mock_ + "' }",
-        flags);
+    return Start("[worker]\npaths = ['" + mock_ + "']\nenvironment = { LD_PRELOAD = '" + mock_ +
+                     "'" + variables + " }",
+                 flags);
   }
 
   Json Devices() const { return Query({"devices"})["devices"]; }
@@ -161,21 +192,82 @@ TEST_F(Cards, ACardWhoseIoctlFailsIsLeftOutOfServiceAndOfTheSandbox) {
   EXPECT_EQ(list["card_problems"].at(0), list["problems"].at(0));
   Process client(Actor({"hold", "1"}));
   ASSERT_TRUE(client.Await("holding"));
-  const fs::path root = "/proc/" + AwaitJob(client, "idle").at("worker_pid").dump() + "/root";
+  const fs::path root = WorkerOf(client) / "root";
   EXPECT_TRUE(fs::exists(root / "dev/dri/renderD129"));
   EXPECT_EQ(CountEntries(root / "dev/dri"), 1U);
   EXPECT_FALSE(fs::exists(root / Folder(0).relative_path()));
 }
 
-TEST_F(Cards, AResetEndsItsJobsAndTheCardReturnsToService) {
+TEST_F(Cards, OnlyAResetThatLosesVramEndsItsJobsAndTheCardReturnsToService) {
   Plug(0);
   ASSERT_TRUE(StartWith({kMesa}));
   Process client(Actor({"hold", "1"}));
   ASSERT_TRUE(client.Await("holding"));
   Set(0, "resets", 1);
+  ASSERT_TRUE(daemon->Await("0000:03:00.0 was reset"));
+  EXPECT_EQ(RunToEnd(Actor({"hold", "1"})).status, 0);
+  EXPECT_FALSE(AwaitJob(client, "idle").is_null());
+  Set(0, "lost_vram", 2);
+  Set(0, "resets", 2);
   EXPECT_TRUE(client.Await("0000:03:00.0 was reset and lost its VRAM"));
   EXPECT_EQ(client.Finish(), 1);
   EXPECT_EQ(RunToEnd(Actor({"hold", "1"})).status, 0);
+}
+
+TEST_F(Cards, TheLaterOfMesasDriversServesACardAndIsSwitchedOn) {
+  Plug(0);
+  ASSERT_TRUE(StartWith({kMesa, Simulated()}, ", SIM_GPU_LIKE = 'mesa'"));
+  const Json devices = Devices();
+  ASSERT_EQ(devices.size(), 1U);
+  EXPECT_THAT(devices[0]["driver"], HasSubstr("Simulated GPU"));
+  Process client(Actor({"hold", "1"}));
+  ASSERT_TRUE(client.Await("holding"));
+  EXPECT_THAT(ReadFile(WorkerOf(client) / "environ").value(), HasSubstr("RUSTICL_ENABLE=radeonsi"));
+}
+
+TEST_F(Cards, ACardsPartitionsAreItsDevicesAndWorkersSeeTheirNodes) {
+  Plug(0);
+  AddPartition(0);
+  ASSERT_TRUE(StartWith({Simulated()}, ", SIM_GPU_LIKE = 'rocm', SIM_GPU_DEVICES = '2'"));
+  const Json devices = Devices();
+  ASSERT_EQ(devices.size(), 2U);
+  for (const Json& device : devices) {
+    EXPECT_EQ(device["pci_address"], Address(0));
+    EXPECT_EQ(device["memory_bytes"], uint64_t{4} << 30);
+  }
+  Process client(Actor({"hold", "1"}));
+  ASSERT_TRUE(client.Await("holding"));
+  EXPECT_TRUE(fs::exists(WorkerOf(client) / "root/dev/dri/renderD140"));
+}
+
+TEST_F(Cards, AnIdleCardIsLeftToSleep) {
+  Plug(0);
+  SetPower(0, "control", "auto");
+  Set(0, absl::StrCat("sensor_", AMDGPU_INFO_SENSOR_GPU_LOAD), 42);
+  ASSERT_TRUE(StartWith({Simulated()}, ", SIM_GPU_LIKE = 'rocm'"));
+  ASSERT_TRUE(Eventually([&] { return CountWorkers() == 1; }));
+  ASSERT_TRUE(Eventually([&] { return CountWorkers() == 0; }));
+  SetPower(0, "runtime_status", "suspended");
+  EXPECT_TRUE(Devices().at(0)["load_percent"].is_null());
+  EXPECT_EQ(CountWorkers(), 0U);
+  EXPECT_TRUE(Solves(Solve()));
+  EXPECT_TRUE(Eventually([&] { return Jobs().empty() && CountWorkers() == 1; }));
+}
+
+TEST_F(Cards, DoctorSaysWhoCanOpenTheNodes) {
+  Plug(0);
+  ASSERT_TRUE(StartWith({Simulated()}, ", SIM_GPU_LIKE = 'rocm'"));
+  const auto diagnosis = [&] { return RunToEnd(Clutch({"doctor"})).output; };
+  constexpr char kNode[] = "/dev/dri/renderD128";
+  EXPECT_THAT(diagnosis(), testing::ContainsRegex(
+                               "ok +nodes +/dev/dri/renderD128 can be opened by the group 61099"));
+  // As logind does for the user at the console.
+  ASSERT_EQ(RunToEnd({{"setfacl", "-m", absl::StrCat("user:", kAlice, ":rw"), kNode}}).status, 0);
+  EXPECT_THAT(diagnosis(), testing::ContainsRegex("warning +nodes +[^\n]* by 61001, the group"));
+  ASSERT_EQ(chmod(kNode, 0600), 0);
+  EXPECT_THAT(diagnosis(), HasSubstr("by root and the daemon alone"));
+  ASSERT_EQ(chmod(kNode, 0666), 0);
+  EXPECT_THAT(diagnosis(), HasSubstr("by everyone, past every quota"));
 }
 
 TEST_F(Cards, ACardThatDisappearsEndsItsJobsAndIsServedWhenItIsBack) {

@@ -119,12 +119,15 @@ int AnswerInfo(const Card& card, const drm_amdgpu_info& request) {
 }
 
 int AnswerContext(const Card& card, drm_amdgpu_ctx& request) {
-  // A context's id remembers how many resets there had been.
+  // A context's id remembers how many resets there had been. As in the kernel, every older context
+  // hears of each, and the file names the last one that lost VRAM.
   const drm_amdgpu_ctx_in in = request.in;
   request = {};
   if (in.op == AMDGPU_CTX_OP_ALLOC_CTX) request.out.alloc.ctx_id = card.Read("resets") + 1;
   if (in.op == AMDGPU_CTX_OP_QUERY_STATE2 && in.ctx_id != card.Read("resets") + 1) {
-    request.out.state.flags = AMDGPU_CTX_QUERY2_FLAGS_RESET | AMDGPU_CTX_QUERY2_FLAGS_VRAMLOST;
+    request.out.state.flags = AMDGPU_CTX_QUERY2_FLAGS_RESET;
+    if (card.Read("lost_vram") >= in.ctx_id)
+      request.out.state.flags |= AMDGPU_CTX_QUERY2_FLAGS_VRAMLOST;
   }
   return 0;
 }
