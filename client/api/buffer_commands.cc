@@ -59,13 +59,12 @@ void EnqueueRectTransfer(cl_command_queue queue, cl_mem handle, cl_bool blocking
                    in_host.pitches, blocking);
 }
 
-void CheckNoOverlap(const Memory& from, const Corner& from_corner, const Memory& to,
-                    const Corner& to_corner, const Sizes& extent) {
-  if (&from.root() != &to.root() || from_corner.pitches != to_corner.pitches) return;
+bool Overlap(const Memory& from, const Corner& from_corner, const Memory& to,
+             const Corner& to_corner, const Sizes& extent) {
   const Pitches pitches = from_corner.pitches;
-  Require(!BoxesOverlap(from.offset_in_root() + pitches.OffsetOf(from_corner.origin),
-                        to.offset_in_root() + pitches.OffsetOf(to_corner.origin), extent, pitches),
-          CL_MEM_COPY_OVERLAP);
+  return &from.root() == &to.root() && pitches == to_corner.pitches &&
+         BoxesOverlap(from.offset_in_root() + pitches.OffsetOf(from_corner.origin),
+                      to.offset_in_root() + pitches.OffsetOf(to_corner.origin), extent, pitches);
 }
 
 void EnqueueCopy(cl_command_queue queue, cl_mem source, cl_mem target, size_t from_offset,
@@ -79,8 +78,8 @@ void EnqueueCopy(cl_command_queue queue, cl_mem source, cl_mem target, size_t fr
   CheckRange(to, to_offset, size);
   const Corner from_corner = {{from_offset, 0, 0}, {size, size}};
   const Corner to_corner = {{to_offset, 0, 0}, {size, size}};
-  CheckNoOverlap(from, from_corner, to, to_corner, {size, 1, 1});
-  call.AddCopy(CL_COMMAND_COPY_BUFFER, from, from_corner, to, to_corner, {size, 1, 1});
+  Require(!Overlap(from, from_corner, to, to_corner, {size, 1, 1}), CL_MEM_COPY_OVERLAP);
+  call.Add(NewCopy(CL_COMMAND_COPY_BUFFER, from, from_corner, to, to_corner, {size, 1, 1}));
 }
 
 void EnqueueRectCopy(cl_command_queue queue, cl_mem source, cl_mem target,
@@ -98,8 +97,11 @@ void EnqueueRectCopy(cl_command_queue queue, cl_mem source, cl_mem target,
   Require(&from != &to || from_corner.pitches.row == to_corner.pitches.row ||
               from_corner.pitches.slice == to_corner.pitches.slice,
           CL_INVALID_VALUE);
-  CheckNoOverlap(from, from_corner, to, to_corner, extent);
-  call.AddCopy(CL_COMMAND_COPY_BUFFER_RECT, from, from_corner, to, to_corner, extent);
+  const auto copy = NewCopy(CL_COMMAND_COPY_BUFFER_RECT, from, from_corner, to, to_corner, extent);
+  if (!Overlap(from, from_corner, to, to_corner, extent)) return call.Add(copy);
+  // ROCm compares only the coordinates of boxes in one buffer, and so takes some that meet.
+  Require(&from == &to, CL_MEM_COPY_OVERLAP);
+  call.queue.EnqueueForVerdict(copy, call.Waits(), event);
 }
 
 void EnqueueFill(cl_command_queue queue, cl_mem handle, const void* pattern, size_t pattern_size,

@@ -110,8 +110,8 @@ void Enqueuing::AddTransfer(cl_command_type type, Direction direction, Memory& m
       blocking != CL_FALSE);
 }
 
-void Enqueuing::AddCopy(cl_command_type type, Memory& from, const Corner& from_corner, Memory& to,
-                        const Corner& to_corner, const Sizes& extent, bool blocking) const {
+std::shared_ptr<Command> NewCopy(cl_command_type type, Memory& from, const Corner& from_corner,
+                                 Memory& to, const Corner& to_corner, const Sizes& extent) {
   const auto command = std::make_shared<DeviceCommand>(type);
   wire::Copy& copy = *command->request.mutable_copy();
   DescribeCorner(from, from_corner, *copy.mutable_from());
@@ -119,7 +119,7 @@ void Enqueuing::AddCopy(cl_command_type type, Memory& from, const Corner& from_c
   DescribeTriple(extent, *copy.mutable_extent());
   command->Use(from);
   command->Use(to);
-  Add(command, blocking);
+  return command;
 }
 
 void Enqueuing::AddFill(cl_command_type type, Memory& target, const Sizes& origin,

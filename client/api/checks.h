@@ -28,6 +28,9 @@ void CheckMapFlags(const Memory& memory, cl_map_flags flags);
 void CheckRange(const Memory& buffer, size_t offset, size_t size);
 void CheckPattern(const void* pattern, size_t pattern_size, size_t offset, size_t size);
 
+std::shared_ptr<Command> NewCopy(cl_command_type type, Memory& from, const Corner& from_corner,
+                                 Memory& to, const Corner& to_corner, const Sizes& extent);
+
 // The queue and the last three parameters of a clEnqueue call.
 struct Enqueuing {
   Enqueuing(cl_command_queue queue, cl_uint wait_count, const cl_event* wait_list, cl_event* event);
@@ -44,9 +47,6 @@ struct Enqueuing {
   void AddTransfer(cl_command_type type, Direction direction, Memory& memory, const Corner& device,
                    const Sizes& extent, const void* host, Pitches host_pitches,
                    cl_bool blocking) const MAY_UNLOCK;
-  void AddCopy(cl_command_type type, Memory& from, const Corner& from_corner, Memory& to,
-               const Corner& to_corner, const Sizes& extent,
-               bool blocking = false) const MAY_UNLOCK;
   void AddFill(cl_command_type type, Memory& target, const Sizes& origin, const Sizes& extent,
                const void* pattern, size_t pattern_size) const MAY_UNLOCK;
   void* AddMap(cl_command_type type, Memory& memory, cl_map_flags flags, const Sizes& origin,

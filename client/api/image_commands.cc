@@ -53,7 +53,7 @@ void EnqueueCopyImage(cl_command_queue queue, cl_mem source, cl_mem target,
   Require(&from != &to ||
               !BoxesOverlap(pixels.OffsetOf(from_start), pixels.OffsetOf(to_start), extent, pixels),
           CL_MEM_COPY_OVERLAP);
-  call.AddCopy(CL_COMMAND_COPY_IMAGE, from, {from_start}, to, {to_start}, extent);
+  call.Add(NewCopy(CL_COMMAND_COPY_IMAGE, from, {from_start}, to, {to_start}, extent));
 }
 
 struct LinearCopy {
@@ -86,8 +86,8 @@ void EnqueueCopyImageToBuffer(cl_command_queue queue, cl_mem image, cl_mem buffe
                               cl_event* event) MAY_UNLOCK {
   const Enqueuing call(queue, wait_count, waits, event);
   const LinearCopy copy(call, image, origin, region, buffer, offset);
-  call.AddCopy(CL_COMMAND_COPY_IMAGE_TO_BUFFER, *copy.image, copy.in_image, copy.buffer,
-               copy.in_buffer, copy.extent);
+  call.Add(NewCopy(CL_COMMAND_COPY_IMAGE_TO_BUFFER, *copy.image, copy.in_image, copy.buffer,
+                   copy.in_buffer, copy.extent));
 }
 
 void EnqueueCopyBufferToImage(cl_command_queue queue, cl_mem buffer, cl_mem image, size_t offset,
@@ -95,8 +95,8 @@ void EnqueueCopyBufferToImage(cl_command_queue queue, cl_mem buffer, cl_mem imag
                               const cl_event* waits, cl_event* event) MAY_UNLOCK {
   const Enqueuing call(queue, wait_count, waits, event);
   const LinearCopy copy(call, image, origin, region, buffer, offset);
-  call.AddCopy(CL_COMMAND_COPY_BUFFER_TO_IMAGE, copy.buffer, copy.in_buffer, *copy.image,
-               copy.in_image, copy.extent);
+  call.Add(NewCopy(CL_COMMAND_COPY_BUFFER_TO_IMAGE, copy.buffer, copy.in_buffer, *copy.image,
+                   copy.in_image, copy.extent));
 }
 
 void EnqueueFillImage(cl_command_queue queue, cl_mem handle, const void* color,

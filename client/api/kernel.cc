@@ -4,27 +4,20 @@
 namespace clutch::client {
 namespace {
 
-Program& Executable(cl_program handle) MAY_UNLOCK {
-  Program& program = Program::From(handle);
-  program.RequireExecutable();
-  return program;
-}
-
 cl_kernel CreateKernel(cl_program handle, const char* name) MAY_UNLOCK {
-  Program& program = Executable(handle);
+  Program& program = Program::From(handle);
   Require(name != nullptr, CL_INVALID_VALUE);
-  const auto signature = std::ranges::find(program.signatures, name, &Signature::name);
-  Require(signature != program.signatures.end(), CL_INVALID_KERNEL_NAME);
-  return std::make_shared<Kernel>(program, *signature)->Retain();
+  return std::make_shared<Kernel>(program, program.FindKernel(name))->Retain();
 }
 
 void CreateKernelsInProgram(cl_program handle, cl_uint capacity, cl_kernel* kernels,
                             cl_uint* count) MAY_UNLOCK {
-  Program& program = Executable(handle);
-  Require(kernels == nullptr || capacity >= program.signatures.size(), CL_INVALID_VALUE);
-  if (count != nullptr) *count = program.signatures.size();
+  Program& program = Program::From(handle);
+  const auto& signatures = program.AllKernels();
+  Require(kernels == nullptr || capacity >= signatures.size(), CL_INVALID_VALUE);
+  if (count != nullptr) *count = signatures.size();
   if (kernels == nullptr) return;
-  for (const auto& signature : program.signatures)
+  for (const auto& signature : signatures)
     *kernels++ = std::make_shared<Kernel>(program, signature)->Retain();
 }
 

@@ -181,7 +181,7 @@ void GetProgramInfo(cl_program handle, cl_program_info name, size_t capacity, vo
     case CL_PROGRAM_KERNEL_NAMES:
     case CL_PROGRAM_SCOPE_GLOBAL_CTORS_PRESENT:
     case CL_PROGRAM_SCOPE_GLOBAL_DTORS_PRESENT:
-      program.RequireExecutable();
+      program.AllKernels();
       return result.From(program.info, name);
     default:
       Refuse(CL_INVALID_VALUE);

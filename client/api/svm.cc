@@ -83,8 +83,8 @@ void EnqueueSvmCopy(cl_command_queue queue, cl_bool blocking, void* target, cons
   if (size == 0) {
     call.Add(std::make_shared<Marker>(kType), blocking);
   } else if (to != nullptr && from != nullptr) {
-    call.AddCopy(kType, *from, {OriginOf(source, *from)}, *to, {OriginOf(target, *to)}, extent,
-                 blocking);
+    call.Add(NewCopy(kType, *from, {OriginOf(source, *from)}, *to, {OriginOf(target, *to)}, extent),
+             blocking);
   } else if (to != nullptr) {
     call.AddTransfer(kType, Direction::kUpload, *to, {OriginOf(target, *to)}, extent, source, {},
                      blocking);

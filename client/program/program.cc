@@ -1,5 +1,6 @@
 #include "client/program/program.h"
 
+#include "absl/cleanup/cleanup.h"
 #include "client/program/includes/gather.h"
 #include "proto/base/text.h"
 #include "proto/protocol.h"
@@ -50,12 +51,17 @@ void Program::Adopt(const wire::ProgramState& state) {
     InfoMap& build = builds_[device] = InfoMap(described.values());
     build.ReplaceText(CL_PROGRAM_BUILD_LOG, RestorePaths(build.Text(CL_PROGRAM_BUILD_LOG)));
   }
-  executable_ = state.has_info();
-  info = InfoMap(state.info().values());
-  signatures.clear();
-  for (const auto& kernel : state.kernels())
-    signatures.push_back(std::make_shared<Signature>(kernel));
+  signatures_.clear();
+  AdoptKernels(state);
   binaries_.reset();
+}
+
+void Program::AdoptKernels(const wire::ProgramState& state) {
+  all_listed_ = state.has_info();
+  info = InfoMap(state.info().values());
+  if (all_listed_) signatures_.clear();
+  for (const auto& kernel : state.kernels())
+    signatures_.push_back(std::make_shared<Signature>(kernel));
 }
 
 cl_int Program::Run(wire::Call& call, const Devices& targets, const char* options) {
@@ -75,15 +81,31 @@ cl_int Program::Run(wire::Call& call, const Devices& targets, const char* option
   return answer.error();
 }
 
-void Program::RequireExecutable() {
-  if (!executable_ && !building && kind == wire::CreateProgram::BINARIES && options_.empty()) {
-    const std::shared_ptr<Program> alive = Share();
-    wire::Call call;
-    call.set_describe_kernels(id);
-    const wire::Answer answer = session.Call(call);
-    if (!executable_ && options_.empty()) Adopt(answer.program());
-  }
-  Require(executable_ && !building, CL_INVALID_PROGRAM_EXECUTABLE);
+void Program::AskForKernels(const std::string* name) {
+  const std::shared_ptr<Program> alive = Share();
+  wire::Call call;
+  call.mutable_describe_kernels()->set_program(id);
+  if (name != nullptr) call.mutable_describe_kernels()->set_name(*name);
+  // As a kernel does, this keeps other threads from building.
+  ++kernel_count;
+  const absl::Cleanup done = [this] { --kernel_count; };
+  const wire::Answer answer = session.Call(call);
+  if (!all_listed_) AdoptKernels(answer.program());
+}
+
+std::shared_ptr<Signature> Program::FindKernel(const std::string& name) {
+  Require(!building, CL_INVALID_PROGRAM_EXECUTABLE);
+  const auto find = [&] { return std::ranges::find(signatures_, name, &Signature::name); };
+  if (!all_listed_ && find() == signatures_.end()) AskForKernels(&name);
+  const auto signature = find();
+  Require(signature != signatures_.end(), CL_INVALID_KERNEL_NAME);
+  return *signature;
+}
+
+const std::vector<std::shared_ptr<Signature>>& Program::AllKernels() {
+  Require(!building, CL_INVALID_PROGRAM_EXECUTABLE);
+  if (!all_listed_) AskForKernels(nullptr);
+  return signatures_;
 }
 
 cl_int Program::Build(wire::Build::Step step, const Devices& targets, const char* options,

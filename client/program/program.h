@@ -31,8 +31,9 @@ class Program : public Object<Program, _cl_program, CL_INVALID_PROGRAM>, public 
 
   // One for each of `devices`.
   const std::vector<std::string>& Binaries() MAY_UNLOCK;
-  // Some drivers give a binary's kernels before it is built. They are asked only now.
-  void RequireExecutable() MAY_UNLOCK;
+  // A build's answer usually has the kernels. Otherwise each of these asks the driver, once.
+  std::shared_ptr<Signature> FindKernel(const std::string& name) MAY_UNLOCK;
+  const std::vector<std::shared_ptr<Signature>>& AllKernels() MAY_UNLOCK;
   bool has_build() const { return !builds_.empty(); }
   InfoMap BuildInfo(const Device& device) const;
 
@@ -45,18 +46,22 @@ class Program : public Object<Program, _cl_program, CL_INVALID_PROGRAM>, public 
   bool building = false;
   // Whether the application may see the argument info, which Clutch may have asked for.
   bool shows_argument_info = true;
+  // After AllKernels().
   InfoMap info;
-  std::vector<std::shared_ptr<Signature>> signatures;
   int kernel_count = 0;
 
  private:
   cl_int Run(wire::Call& call, const Devices& targets, const char* options) MAY_UNLOCK;
   void Adopt(const wire::ProgramState& state);
+  void AdoptKernels(const wire::ProgramState& state);
+  // With no name, for all.
+  void AskForKernels(const std::string* name) MAY_UNLOCK;
 
   std::map<uint64_t, InfoMap> builds_;
   std::map<uint64_t, std::string> options_;
   std::optional<std::vector<std::string>> binaries_;
-  bool executable_ = false;
+  std::vector<std::shared_ptr<Signature>> signatures_;
+  bool all_listed_ = false;
   bool source_replaced_ = false;
 };
 

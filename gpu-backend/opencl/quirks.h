@@ -25,6 +25,8 @@ struct Quirks {
   // NVIDIA's makes bad code of it for a kernel with no parameters. A build then fails, and can be
   // repeated without, but after a compilation only the link fails.
   bool argument_info_breaks_links = false;
+  // It also overruns a buffer whenever it lists a kernel whose name has 256 bytes or more.
+  bool listing_kernels_is_unsafe = false;
   // Where Mesa cannot share the pages of a USE_HOST_PTR buffer, it copies them and pins nothing.
   bool copies_unshared_pages = false;
 };

@@ -108,6 +108,17 @@ TEST_F(Drivers, ARefusedLaunchFailsInItsCallEvenBehindALongWrite) {
   EXPECT_TRUE(Download(buffer) == words);
 }
 
+TEST_F(Drivers, TheDriverDecidesOnBoxesThatMeetOnlyPastTheirRows) {
+  if (SimulatedHabits(*this).empty()) GTEST_SKIP();
+  const cl::Buffer buffer = Upload(Words(64));
+  using Triple = std::array<size_t, 3>;
+  SetFaults(*this, "clEnqueueCopyBufferRect refuse=-6");
+  EXPECT_CL_ERROR(CL_OUT_OF_HOST_MEMORY,
+                  queue.enqueueCopyBufferRect(buffer, buffer, Triple{}, Triple{8, 0, 0},
+                                              Triple{8, 4, 1}, 0, 0, 0, 0));
+  SetFaults(*this, "");
+}
+
 TEST_F(Drivers, TheDriverDecidesOnAQueueThatItDoesNotReport) {
   constexpr cl_bitfield kOutOfOrder = CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE;
   if (device.getInfo<CL_DEVICE_QUEUE_PROPERTIES>() & kOutOfOrder) GTEST_SKIP();

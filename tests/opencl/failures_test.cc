@@ -187,10 +187,10 @@ TEST_F(Failures, TimesThatTheDriverWithholdsAreNotMadeUp) {
                   event.getProfilingInfo<CL_PROFILING_COMMAND_END>());
 }
 
-TEST_F(Failures, ABuildWhoseKernelsCannotBeDescribedFails) {
-  for (const std::string call : {"clGetProgramInfo", "clCreateKernel", "clGetKernelInfo"}) {
+TEST_F(Failures, KernelsThatCannotBeDescribedGiveTheDriversError) {
+  for (const std::string call : {"clCreateKernel*", "clGetKernelInfo"}) {
     SetFaults(*this, call + " refuse=-6");
-    EXPECT_CL_ERROR(CL_OUT_OF_HOST_MEMORY, Build(kKernels)) << call;
+    EXPECT_CL_ERROR(CL_OUT_OF_HOST_MEMORY, cl::Kernel(Build(kKernels), "add")) << call;
   }
 }
 

@@ -44,10 +44,7 @@ cl_kernel CreateKernel(cl_program program, const char* name) {
 }
 
 void CreateKernels(cl_program program, cl_uint capacity, cl_kernel* kernels, cl_uint* count) {
-  constexpr size_t kLongName = 512;
-  const std::string names =
-      gpu::QueryText(Table().clGetProgramInfo, program, CL_PROGRAM_KERNEL_NAMES);
-  if (TheSettings().habits.is_fragile && names.size() >= kLongName) Crash("a name is too long");
+  Program::From(program).CheckListing();
   cl_uint made = 0;
   Try(Pocl().clCreateKernelsInProgram(Program::From(program).inner.get(), capacity, kernels,
                                       &made));

@@ -146,6 +146,9 @@ struct Sampler : Object<Sampler, cl_sampler> {
 };
 
 struct Program : Object<Program, cl_program> {
+  // Crashes where Intel's driver does, or NVIDIA's.
+  void CheckListing() const;
+
   std::shared_ptr<Context> context;
   gpu::Program inner;
   // Set for a program that only carries rules. Its build fails, with the counts as its log.

@@ -1,4 +1,5 @@
 // Programs. Each is built once, for PoCL's device, and serves all the devices of its context.
+#include "absl/strings/str_split.h"
 #include "tests/sim_gpu/entries.h"
 
 namespace clutch::sim {
@@ -99,8 +100,9 @@ void GetProgramInfo(cl_program handle, cl_uint name, size_t capacity, void* valu
   const Result result = {capacity, value, size};
   cl_program inner = program.inner.get();
   switch (name) {
+    case CL_PROGRAM_NUM_KERNELS:
     case CL_PROGRAM_KERNEL_NAMES:
-      if (program.is_unbuilt_binary) Crash("the kernels of an unbuilt binary are asked for");
+      program.CheckListing();
       return Try(Pocl().clGetProgramInfo(inner, name, capacity, value, size));
     case CL_PROGRAM_NUM_DEVICES:
       return result.Value<cl_uint>(devices.size());
@@ -134,6 +136,17 @@ void GetBuildInfo(cl_program handle, cl_device_id, cl_uint name, size_t capacity
 }
 
 }  // namespace
+
+void Program::CheckListing() const {
+  constexpr size_t kLongName = 256;
+  if (is_unbuilt_binary) Crash("the kernels of an unbuilt binary are listed");
+  if (!TheSettings().habits.is_fragile) return;
+  const std::string names =
+      gpu::QueryText(Pocl().clGetProgramInfo, inner.get(), CL_PROGRAM_KERNEL_NAMES);
+  for (const absl::string_view name : absl::StrSplit(names, ';')) {
+    if (name.size() >= kLongName) Crash("a kernel with a long name is listed");
+  }
+}
 
 void AddProgramEntries(cl_icd_dispatch& table) {
   SIM_ENTRY(clCreateProgramWithSource, FromSource);

@@ -107,7 +107,11 @@ void Perform(Builder::Task& task) {
   } else if (task.request.has_build()) {
     wire::ProgramState& state = *task.answer.mutable_program();
     state.set_added_argument_info(AddsArgumentInfo(task));
-    task.status.Update(DescribeKernels(program, DescribeBuilds(program, state), state));
+    const std::vector<const Device*> executable = DescribeBuilds(program, state);
+    // This saves the client a round trip for each kernel.
+    if (task.status.ok() && !executable.empty() &&
+        !program.context->quirks.listing_kernels_is_unsafe)
+      task.status = ListKernels(program, executable, state);
   } else {
     task.status = GetBinaries(program, *task.answer.mutable_binaries());
   }
@@ -172,6 +176,7 @@ std::unique_ptr<Builder::Task> Builder::TakeFinished(Accounts& accounts) {
   status_.building = !tasks_.empty();
   if (!task->request.has_build()) return task;
   task->program->building = false;
+  task->program->parameters.clear();
   RememberParameters(task->answer.program(), *task->program);
   if (!task->status.ok()) {
     std::string error = Message(task->status) + "\n";

@@ -2,45 +2,22 @@
 
 #include <algorithm>
 
-#include "absl/strings/str_split.h"
 #include "daemon/worker/build/signature.h"
 #include "gpu-backend/opencl/driver.h"
 
 namespace clutch::worker {
 namespace {
 
-// None if the driver finds the program not executable.
-absl::StatusOr<std::optional<std::vector<gpu::Kernel>>> AllKernels(const Program& program) {
-  const cl_icd_dispatch& api = program.handle.api();
-  cl_program handle = program.handle.get();
-  // By name where that can be: NVIDIA's clCreateKernelsInProgram overruns a buffer on long ones.
-  const bool by_name = program.context->version >= 120;
+absl::StatusOr<std::vector<gpu::Kernel>> AllKernels(const gpu::Program& program) {
+  const auto create = [&](auto... arguments) {
+    return gpu::Check(program.api().clCreateKernelsInProgram(program.get(), arguments...),
+                      "clCreateKernelsInProgram");
+  };
   cl_uint count = 0;
-  size_t size = 0;
-  const cl_int code = by_name
-                          ? api.clGetProgramInfo(handle, CL_PROGRAM_KERNEL_NAMES, 0, nullptr, &size)
-                          : api.clCreateKernelsInProgram(handle, 0, nullptr, &count);
-  if (code == CL_OUT_OF_RESOURCES || code == CL_OUT_OF_HOST_MEMORY)
-    return gpu::Check(code, "listing kernels");
-  if (code != CL_SUCCESS) return std::nullopt;
+  RETURN_IF_ERROR(create(0, nullptr, &count));
   std::vector<cl_kernel> handles(count);
-  if (count != 0) {
-    RETURN_IF_ERROR(gpu::Check(api.clCreateKernelsInProgram(handle, count, handles.data(), nullptr),
-                               "clCreateKernelsInProgram"));
-  }
-  std::vector<gpu::Kernel> kernels(handles.begin(), handles.end());
-  std::string names(size, '\0');
-  if (size != 0) {
-    RETURN_IF_ERROR(gpu::Check(
-        api.clGetProgramInfo(handle, CL_PROGRAM_KERNEL_NAMES, size, names.data(), nullptr),
-        "listing kernels"));
-  }
-  for (const absl::string_view name : absl::StrSplit(names.c_str(), ';', absl::SkipEmpty())) {
-    ASSIGN_OR_RETURN(kernels.emplace_back(),
-                     gpu::Kernel::Create("clCreateKernel", api.clCreateKernel, handle,
-                                         std::string(name).c_str()));
-  }
-  return kernels;
+  if (count != 0) RETURN_IF_ERROR(create(count, handles.data(), nullptr));
+  return std::vector<gpu::Kernel>(handles.begin(), handles.end());
 }
 
 }  // namespace
@@ -73,12 +50,10 @@ std::vector<const Device*> DescribeBuilds(const Program& program, wire::ProgramS
   return executable;
 }
 
-absl::Status DescribeKernels(const Program& program, const std::vector<const Device*>& devices,
-                             wire::ProgramState& state) {
-  if (devices.empty()) return absl::OkStatus();
-  ASSIGN_OR_RETURN(const auto kernels, AllKernels(program));
-  if (!kernels) return absl::OkStatus();
-  for (const gpu::Kernel& kernel : *kernels) {
+absl::Status ListKernels(const Program& program, const std::vector<const Device*>& devices,
+                         wire::ProgramState& state) {
+  ASSIGN_OR_RETURN(const auto kernels, AllKernels(program.handle));
+  for (const gpu::Kernel& kernel : kernels) {
     RETURN_IF_ERROR(
         DescribeKernel(kernel.get(), devices, program.context->version, *state.add_kernels()));
   }
@@ -92,9 +67,8 @@ absl::Status DescribeKernels(const Program& program, const std::vector<const Dev
 }
 
 void RememberParameters(const wire::ProgramState& state, Program& program) {
-  program.parameters.clear();
   for (const wire::KernelSignature& kernel : state.kernels()) {
-    auto& kinds = program.parameters[kernel.name()];
+    auto& kinds = program.parameters[kernel.name()] = {};
     for (const wire::Parameter& parameter : kernel.parameters()) kinds.push_back(parameter.kind());
   }
 }

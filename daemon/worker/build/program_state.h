@@ -10,9 +10,9 @@ std::vector<const Device*> ProgramDevices(const gpu::Program& program, const Con
 
 // Returns the devices on which it is said to be executable.
 std::vector<const Device*> DescribeBuilds(const Program& program, wire::ProgramState& state);
-// Only once the application wants them: Intel's driver crashes on a binary that is not built.
-absl::Status DescribeKernels(const Program& program, const std::vector<const Device*>& devices,
-                             wire::ProgramState& state);
+// Intel's driver crashes on that for a binary that is not built, though it calls it executable.
+absl::Status ListKernels(const Program& program, const std::vector<const Device*>& devices,
+                         wire::ProgramState& state);
 
 // Keeps the kinds of the kernels' parameters, against which arguments are checked.
 void RememberParameters(const wire::ProgramState& state, Program& program);

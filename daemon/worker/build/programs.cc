@@ -1,6 +1,7 @@
 #include "daemon/worker/build/programs.h"
 #include "daemon/worker/build/program_state.h"
 #include "daemon/worker/build/recent_builds.h"
+#include "daemon/worker/build/signature.h"
 
 namespace clutch::worker {
 namespace {
@@ -66,22 +67,17 @@ absl::StatusOr<gpu::Program> NewProgram(const Context& context, const wire::Crea
   return gpu::Check(CL_INVALID_OPERATION, "creating a program");
 }
 
+absl::StatusOr<gpu::Kernel> NewKernel(const Program& program, const std::string& name) {
+  return gpu::Kernel::Create("clCreateKernel", program.handle.api().clCreateKernel,
+                             program.handle.get(), name.c_str());
+}
+
 // A program that is being built belongs to the builder.
 Created<Program> IdleProgram(uint64_t id, const Scope& scope) {
   ASSIGN_OR_RETURN(auto program, scope.objects.Get<Program>(id));
   if (program->building || !program->handle)
     return gpu::ClError(CL_INVALID_OPERATION, "the program is being built, or failed to link");
   return program;
-}
-
-// Without a build, so whatever its status says.
-absl::Status DescribeWithKernels(Program& program, wire::ProgramState& state) {
-  DescribeBuilds(program, state);
-  std::vector<const Device*> devices = ProgramDevices(program.handle, *program.context);
-  std::erase(devices, nullptr);
-  RETURN_IF_ERROR(DescribeKernels(program, devices, state));
-  RememberParameters(state, program);
-  return absl::OkStatus();
 }
 
 }  // namespace
@@ -97,17 +93,28 @@ Created<Program> Create(const wire::CreateProgram& request, Scope& scope) {
   ASSIGN_OR_RETURN(program->handle, NewProgram(*program->context, request, scope));
   if (request.kind() == wire::CreateProgram::SOURCE) {
     if (request.contents(0).size() <= kMaxRecentBuildBytes) program->source = request.contents(0);
-  } else if (request.kind() == wire::CreateProgram::BUILT_IN) {
-    RETURN_IF_ERROR(DescribeWithKernels(*program, *scope.answer.mutable_program()));
   } else {
     DescribeBuilds(*program, *scope.answer.mutable_program());
   }
   return program;
 }
 
-absl::Status DescribeUnbuilt(uint64_t id, Scope& scope) {
-  ASSIGN_OR_RETURN(const auto program, IdleProgram(id, scope));
-  return DescribeWithKernels(*program, *scope.answer.mutable_program());
+absl::Status Handle(const wire::DescribeKernels& request, Scope& scope) {
+  ASSIGN_OR_RETURN(const auto program, IdleProgram(request.program(), scope));
+  wire::ProgramState& state = *scope.answer.mutable_program();
+  std::vector<const Device*> devices = DescribeBuilds(*program, state);
+  // Built-in kernels need no build, and on some drivers neither do binaries.
+  if (devices.empty()) devices = ProgramDevices(program->handle, *program->context);
+  std::erase(devices, nullptr);
+  if (request.has_name()) {
+    ASSIGN_OR_RETURN(const gpu::Kernel kernel, NewKernel(*program, request.name()));
+    RETURN_IF_ERROR(
+        DescribeKernel(kernel.get(), devices, program->context->version, *state.add_kernels()));
+  } else {
+    RETURN_IF_ERROR(ListKernels(*program, devices, state));
+  }
+  RememberParameters(state, *program);
+  return absl::OkStatus();
 }
 
 Created<Kernel> Create(const wire::CreateKernel& request, Scope& scope) {
@@ -119,9 +126,7 @@ Created<Kernel> Create(const wire::CreateKernel& request, Scope& scope) {
   kernel->context = program->context;
   kernel->parameters = parameters->second;
   kernel->stats = &scope.accounts.StatsOfKernel(request.name());
-  ASSIGN_OR_RETURN(kernel->handle,
-                   gpu::Kernel::Create("clCreateKernel", program->handle.api().clCreateKernel,
-                                       program->handle.get(), request.name().c_str()));
+  ASSIGN_OR_RETURN(kernel->handle, NewKernel(*program, request.name()));
   return kernel;
 }
 

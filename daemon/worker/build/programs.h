@@ -7,7 +7,7 @@ namespace clutch::worker {
 
 Created<Program> Create(const wire::CreateProgram& request, Scope& scope);
 Created<Kernel> Create(const wire::CreateKernel& request, Scope& scope);
-absl::Status DescribeUnbuilt(uint64_t id, Scope& scope);
+absl::Status Handle(const wire::DescribeKernels& request, Scope& scope);
 absl::Status Handle(const wire::Specialize& request, Scope& scope);
 absl::Status Handle(const wire::QuerySubGroups& request, Scope& scope);
 absl::StatusOr<gpu::Program> ProgramFromSource(const Context& context, const std::string& source);

@@ -225,7 +225,7 @@ absl::Status Session::Perform(const wire::Call& request, Scope& scope) {
     case wire::Call::kQueryFreeMemory:
       return QueryFreeMemory(request.query_free_memory(), scope);
     case wire::Call::kDescribeKernels:
-      return DescribeUnbuilt(request.describe_kernels(), scope);
+      return Handle(request.describe_kernels(), scope);
     case wire::Call::kClientState: {
       accounts_.client = request.client_state();
       uint64_t unsent = 0;
