@@ -61,8 +61,8 @@ class Monitor {
   // The other two calls would wake it.
   virtual bool IsAsleep() const = 0;
   virtual Sensors ReadSensors() const = 0;
-  // What has happened since the card was opened. Open it again to watch for the next reset.
-  virtual Health CheckHealth() const = 0;
+  // Each kReset is reported once. After anything worse, open the card again.
+  virtual Health CheckHealth() = 0;
 };
 
 }  // namespace clutch::gpu

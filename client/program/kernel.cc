@@ -130,17 +130,18 @@ Argument Kernel::ConvertMemory(cl_uint index, size_t size, const void* value) {
   cl_mem handle = ReadHandle<cl_mem>(size, value);
   if (handle == nullptr && wants_buffer) return {wire::Argument::kMemory};
   Memory* memory = Memory::Find(handle);
-  Require(memory != nullptr && memory->context == context && memory->is_buffer() == wants_buffer &&
-              memory->image.has_value() == (parameter.kind == wire::Parameter::IMAGE),
+  Require(memory != nullptr && memory->context == context && memory->is_buffer() == wants_buffer,
           CL_INVALID_MEM_OBJECT);
   Argument argument = {wire::Argument::kMemory, memory->id, {}, memory->Share(), true};
-  if (memory->image) {
-    const auto access = parameter.info.Get<cl_uint>(CL_KERNEL_ARG_ACCESS_QUALIFIER);
-    const cl_mem_flags only = memory->flags & (CL_MEM_READ_ONLY | CL_MEM_WRITE_ONLY);
-    if ((only == CL_MEM_READ_ONLY && access != CL_KERNEL_ARG_ACCESS_READ_ONLY) ||
-        (only == CL_MEM_WRITE_ONLY && access != CL_KERNEL_ARG_ACCESS_WRITE_ONLY))
-      RequireTaken(index, argument, only);
-  }
+  if (wants_buffer) return argument;
+  // Without argument info, even whether it takes an image or a pipe is only a guess.
+  const bool is_of_kind = memory->image.has_value() == (parameter.kind == wire::Parameter::IMAGE);
+  Require(is_of_kind || parameter.info.empty(), CL_INVALID_MEM_OBJECT);
+  const auto access = parameter.info.Get<cl_uint>(CL_KERNEL_ARG_ACCESS_QUALIFIER);
+  const cl_mem_flags only = memory->flags & (CL_MEM_READ_ONLY | CL_MEM_WRITE_ONLY);
+  if (!is_of_kind || (only == CL_MEM_READ_ONLY && access != CL_KERNEL_ARG_ACCESS_READ_ONLY) ||
+      (only == CL_MEM_WRITE_ONLY && access != CL_KERNEL_ARG_ACCESS_WRITE_ONLY))
+    RequireTaken(index, argument, uint64_t{memory->type} << 32 | only);
   return argument;
 }
 

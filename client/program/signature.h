@@ -17,7 +17,7 @@ struct Signature {
     InfoMap info;
     // The size of its type, or zero if that is not known.
     size_t size;
-    // Other sizes that the driver has taken; for an image, flags at odds with its access.
+    // Other sizes that the driver has taken; for an image or a pipe, other types and flags.
     std::set<uint64_t> tried;
   };
 

@@ -48,11 +48,12 @@ void Hardware::CheckHealth(const std::function<bool(const gpu::PciAddress&)>& wa
       const gpu::Health health = card->CheckHealth();
       if (health == gpu::Health::kWell) continue;
       faults.emplace_back(address, health);
+      inventory_ = std::make_shared<Inventory>(*inventory_);
+      if (health == gpu::Health::kReset) continue;
       const gpu::Node node = card->info().node;
       // libdrm would hand out the old device again while it is open.
       card.reset();
       if (auto reopened = amd::Card::Open(node); reopened.ok()) card = *std::move(reopened);
-      inventory_ = std::make_shared<Inventory>(*inventory_);
     }
   }
   for (const auto& [address, health] : faults) {

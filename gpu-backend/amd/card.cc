@@ -133,6 +133,7 @@ absl::StatusOr<std::unique_ptr<Card>> Card::Open(const Node& node) {
 }
 
 Card::~Card() {
+  if (later_witness_ != nullptr) amdgpu_cs_ctx_free(later_witness_);
   if (witness_ != nullptr) amdgpu_cs_ctx_free(witness_);
   if (device_ != nullptr) amdgpu_device_deinitialize(device_);
 }
@@ -161,13 +162,19 @@ Sensors Card::ReadSensors() const {
           .memory_clock_mhz = sensor(AMDGPU_INFO_SENSOR_GFX_MCLK)};
 }
 
-Health Card::CheckHealth() const {
+Health Card::CheckHealth() {
   uint64_t flags = 0;
   // An unplugged device answers every ioctl with ENODEV. Other errors prove nothing.
   if (amdgpu_cs_query_reset_state2(witness_, &flags) == -ENODEV) return Health::kGone;
   if (flags & AMDGPU_CTX_QUERY2_FLAGS_VRAMLOST) return Health::kLostVram;
+  if (later_witness_ != nullptr && amdgpu_cs_query_reset_state2(later_witness_, &flags) != 0)
+    return Health::kWell;
   // The kernel counts resets for the whole card, even those of one ring.
-  return flags & AMDGPU_CTX_QUERY2_FLAGS_RESET ? Health::kReset : Health::kWell;
+  amdgpu_context* next = nullptr;
+  if (!(flags & AMDGPU_CTX_QUERY2_FLAGS_RESET) || amdgpu_cs_ctx_create(device_, &next) != 0)
+    return Health::kWell;
+  if (amdgpu_context* last = std::exchange(later_witness_, next)) amdgpu_cs_ctx_free(last);
+  return Health::kReset;
 }
 
 }  // namespace clutch::gpu::amd

@@ -30,7 +30,7 @@ class Card final : public Monitor {
   const CardInfo& info() const override { return info_; }
   bool IsAsleep() const override;
   Sensors ReadSensors() const override;
-  Health CheckHealth() const override;
+  Health CheckHealth() override;
 
  private:
   Card() = default;
@@ -39,6 +39,8 @@ class Card final : public Monitor {
   amdgpu_device* device_ = nullptr;
   // The kernel reports resets only to a context that existed before them.
   amdgpu_context* witness_ = nullptr;
+  // Made after the latest reset. The first stays, since a reset is counted before its loss is.
+  amdgpu_context* later_witness_ = nullptr;
 };
 
 }  // namespace clutch::gpu::amd

@@ -153,19 +153,21 @@ TEST_F(Images, KernelsSampleAndPartsAreCopied) {
   const cl::Image2D source(context, CL_MEM_COPY_HOST_PTR, format, 2, 2, 0, pixels.data());
   const cl::Image2D target(context, CL_MEM_COPY_HOST_PTR, format, 2, 2, 0, pixels.data());
   queue.enqueueCopyImage(source, target, {0, 0, 0}, {1, 0, 0}, {1, 2, 1});
-  cl::Kernel kernel(
-      Build("kernel void pick(read_only image2d_t in, sampler_t how, global uint* out) {"
-            " *out = read_imageui(in, how, (int2)(9, 9)).x; }"),
-      "pick");
-  const cl::Buffer out = Upload({0});
-  const cl::Sampler sampler(context, CL_FALSE, CL_ADDRESS_CLAMP_TO_EDGE, CL_FILTER_NEAREST);
-  EXPECT_CL_ERROR(CL_INVALID_MEM_OBJECT, kernel.setArg(0, out));
-  EXPECT_CL_ERROR(CL_INVALID_SAMPLER, kernel.setArg(1, out));
-  kernel.setArg(0, target);
-  kernel.setArg(1, sampler);
-  kernel.setArg(2, out);
-  queue.enqueueTask(kernel);
-  EXPECT_EQ(Download(out), Words{3});
+  const cl::Program picking = Build(
+      "kernel void pick(read_only image2d_t in, sampler_t how, global uint* out) {"
+      " *out = read_imageui(in, how, (int2)(9, 9)).x; }");
+  for (const cl::Program& built : {picking, FromBinary(picking)}) {
+    cl::Kernel kernel(built, "pick");
+    const cl::Buffer out = Upload({0});
+    const cl::Sampler sampler(context, CL_FALSE, CL_ADDRESS_CLAMP_TO_EDGE, CL_FILTER_NEAREST);
+    EXPECT_CL_ERROR(CL_INVALID_MEM_OBJECT, kernel.setArg(0, out));
+    EXPECT_CL_ERROR(CL_INVALID_SAMPLER, kernel.setArg(1, out));
+    kernel.setArg(0, target);
+    kernel.setArg(1, sampler);
+    kernel.setArg(2, out);
+    queue.enqueueTask(kernel);
+    EXPECT_EQ(Download(out), Words{3});
+  }
 }
 
 class Svm : public OpenCl {

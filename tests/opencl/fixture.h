@@ -27,6 +27,12 @@ class OpenCl : public testing::Test, protected Gpu {
   bool UsesHostPointersInPlace() const {
     return UsesRings() && (IsCpu() || HasExtension("cl_amd_device_attribute_query"));
   }
+  // It may have no argument info.
+  cl::Program FromBinary(const cl::Program& source) const {
+    cl::Program binary(context, {device}, source.getInfo<CL_PROGRAM_BINARIES>());
+    binary.build();
+    return binary;
+  }
   bool HasExtension(std::string_view name) const {
     return (" " + device.getInfo<CL_DEVICE_EXTENSIONS>() + " ")
                .find(" " + std::string(name) + " ") != std::string::npos;

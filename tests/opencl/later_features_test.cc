@@ -88,21 +88,23 @@ TEST_F(LaterFeatures, SubGroupsAreAsTheirQueriesSay) {
 
 TEST_F(LaterFeatures, APipeCarriesPacketsBetweenKernels) {
   if (DeviceValue<cl_uint>(CL_DEVICE_PIPE_MAX_PACKET_SIZE) == 0) GTEST_SKIP();
-  const cl::Program built = Build(
+  const cl::Program source = Build(
       "kernel void put(write_only pipe uint to) { uint x = get_global_id(0); write_pipe(to, &x); }"
       "kernel void take(read_only pipe uint from, global uint* seen) {"
       " uint x; if (read_pipe(from, &x) == 0) seen[x] = x + 1; }",
       LatestLanguage());
-  const cl::Memory pipe(clCreatePipe(context(), 0, sizeof(cl_uint), 64, nullptr, nullptr), false);
-  const cl::Buffer seen = Upload(Words(16));
-  cl::Kernel put(built, "put");
-  cl::Kernel take(built, "take");
-  put.setArg(0, pipe);
-  take.setArg(0, pipe);
-  take.setArg(1, seen);
-  for (const cl::Kernel& kernel : {put, take})
-    queue.enqueueNDRangeKernel(kernel, cl::NullRange, 16);
-  EXPECT_EQ(Download(seen), Iota(16, 1));
+  for (const cl::Program& built : {source, FromBinary(source)}) {
+    const cl::Memory pipe(clCreatePipe(context(), 0, sizeof(cl_uint), 64, nullptr, nullptr), false);
+    const cl::Buffer seen = Upload(Words(16));
+    cl::Kernel put(built, "put");
+    cl::Kernel take(built, "take");
+    put.setArg(0, pipe);
+    take.setArg(0, pipe);
+    take.setArg(1, seen);
+    for (const cl::Kernel& kernel : {put, take})
+      queue.enqueueNDRangeKernel(kernel, cl::NullRange, 16);
+    EXPECT_EQ(Download(seen), Iota(16, 1));
+  }
 }
 
 }  // namespace

@@ -58,9 +58,7 @@ class Programs : public OpenCl {
 TEST_F(Programs, TakeEveryKindOfArgumentFromSourceAndFromBinaries) {
   const cl::Program source = Build(kEveryKind);
   CheckEveryKind(source);
-  const cl::Program binary(context, {device}, source.getInfo<CL_PROGRAM_BINARIES>());
-  binary.build();
-  CheckEveryKind(binary);
+  CheckEveryKind(FromBinary(source));
   EXPECT_CL_ERROR(
       CL_INVALID_BINARY,
       cl::Program(context, {device}, cl::Program::Binaries{{1, 2, 3, 4, 5, 6, 7, 8, 9}}).build());

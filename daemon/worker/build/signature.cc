@@ -36,7 +36,10 @@ wire::Parameter::Kind ProbedKind(cl_kernel kernel, cl_uint index) {
   const cl_int given_null_handle = set(&null_handle);
   if (given_null_handle == CL_INVALID_SAMPLER) return wire::Parameter::SAMPLER;
   if (given_null_handle == CL_INVALID_MEM_OBJECT) return wire::Parameter::IMAGE;
-  if (set(nullptr) != CL_SUCCESS) return wire::Parameter::VALUE;
+  // Any bytes are a value, though they may be too many or too few.
+  if (set(nullptr) != CL_SUCCESS)
+    return given_null_handle == CL_INVALID_ARG_VALUE ? wire::Parameter::PIPE
+                                                     : wire::Parameter::VALUE;
   return given_null_handle == CL_SUCCESS ? wire::Parameter::BUFFER : wire::Parameter::LOCAL;
 }
 

@@ -41,7 +41,7 @@ absl::Status SetArgument(const wire::Argument& argument, Kernel& kernel, const O
   if (argument.has_memory() &&
       (kind == Kind::BUFFER || kind == Kind::IMAGE || kind == Kind::PIPE)) {
     ASSIGN_OR_RETURN(const auto memory, objects.GetMemory(argument.memory(), *kernel.context));
-    if ((memory->pixel_bytes != 0) == (kind == Kind::IMAGE)) {
+    if (std::holds_alternative<wire::CreateBuffer>(memory->record) == (kind == Kind::BUFFER)) {
       kernel.memories[index] = memory;
       return memory->handle ? set(sizeof(void*), memory->handle.out()) : absl::OkStatus();
     }

@@ -207,8 +207,8 @@ TEST_F(Cards, OnlyAResetThatLosesVramEndsItsJobsAndTheCardReturnsToService) {
   ASSERT_TRUE(daemon->Await("0000:03:00.0 was reset"));
   EXPECT_EQ(RunToEnd(Actor({"hold", "1"})).status, 0);
   EXPECT_FALSE(AwaitJob(client, "idle").is_null());
-  Set(0, "lost_vram", 2);
-  Set(0, "resets", 2);
+  // The kernel finds that out only later in a reset.
+  Set(0, "lost_vram", 1);
   EXPECT_TRUE(client.Await("0000:03:00.0 was reset and lost its VRAM"));
   EXPECT_EQ(client.Finish(), 1);
   EXPECT_EQ(RunToEnd(Actor({"hold", "1"})).status, 0);
