@@ -16,6 +16,11 @@ class OpenCl : public testing::Test, protected Gpu {
   void TearDown() override { queue.finish(); }
 
   bool IsCpu() const { return device.getInfo<CL_DEVICE_TYPE>() & CL_DEVICE_TYPE_CPU; }
+  // Also under the simulated GPU.
+  bool IsPocl() const {
+    return cl::Platform(device.getInfo<CL_DEVICE_PLATFORM>()).getInfo<CL_PLATFORM_VENDOR>() ==
+           "The pocl project";
+  }
   static bool UsesRings() {
     const char* servers = getenv("CLUTCH_SERVERS");
     return servers != nullptr && std::string(servers).starts_with("unix:") &&

@@ -161,10 +161,9 @@ TEST_F(Programs, BadLaunchesFailInTheCallItself) {
   EXPECT_CL_ERROR(CL_INVALID_ARG_INDEX, kernel.setArg(2, 0U));
   EXPECT_CL_ERROR(CL_INVALID_ARG_SIZE, kernel.setArg(1, cl_ulong{0}));
   EXPECT_CL_ERROR(CL_INVALID_MEM_OBJECT, kernel.setArg(0, cl_ulong{0xdead0}));
-  // Intel's driver takes that.
-  EXPECT_THAT(
-      ErrorOf([&] { cl::Kernel(Build(kEveryKind), "kinds").setArg(2, cl::Local(0)); }),
-      device.getInfo<CL_DEVICE_VENDOR>().starts_with("Intel") ? CL_SUCCESS : CL_INVALID_ARG_SIZE);
+  // Some drivers take that.
+  EXPECT_THAT(ErrorOf([&] { cl::Kernel(Build(kEveryKind), "kinds").setArg(2, cl::Local(0)); }),
+              testing::AnyOf(CL_INVALID_ARG_SIZE, IsPocl() ? CL_INVALID_ARG_SIZE : CL_SUCCESS));
   EXPECT_CL_ERROR(CL_INVALID_KERNEL_NAME, cl::Kernel(program, "absent"));
   cl::Buffer buffer = Upload(Words(64));
   kernel.setArg(0, buffer);

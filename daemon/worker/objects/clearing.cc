@@ -8,18 +8,26 @@ absl::Status Clearing::Start(Context& context, cl_device_id device) {
   if (!queue) {
     ASSIGN_OR_RETURN(queue, gpu::CreateQueue(context.handle.get(), device));
   }
-  const cl_ulong zero = 0;
+  static constexpr cl_ulong kZero = 0;
   // In several fills: NVIDIA's driver does not finish a fill of many gigabytes.
   constexpr uint64_t kFillBytes = uint64_t{1} << 30;
-  for (uint64_t offset = fills.size() * kFillBytes; offset < bytes; offset += kFillBytes) {
-    const uint64_t size = std::min(kFillBytes, bytes - offset);
+  while (enqueued_bytes < bytes) {
+    const uint64_t offset = enqueued_bytes;
+    uint64_t size = std::min(kFillBytes, bytes - offset);
+    // It also faults on a pattern of one byte past 2 GiB, so there the last few are written.
+    const bool is_tail = offset != 0 && size < sizeof kZero;
+    if (offset != 0 && !is_tail) size -= size % sizeof kZero;
+    const size_t pattern_bytes = size % sizeof kZero == 0 ? sizeof kZero : 1;
+    const cl_icd_dispatch& api = queue.api();
     gpu::Event cleared;
     RETURN_IF_ERROR(
-        gpu::Check(queue.api().clEnqueueFillBuffer(queue.get(), buffer, &zero,
-                                                   size % sizeof zero == 0 ? sizeof zero : 1,
-                                                   offset, size, 0, nullptr, cleared.out()),
+        gpu::Check(is_tail ? api.clEnqueueWriteBuffer(queue.get(), buffer, CL_FALSE, offset, size,
+                                                      &kZero, 0, nullptr, cleared.out())
+                           : api.clEnqueueFillBuffer(queue.get(), buffer, &kZero, pattern_bytes,
+                                                     offset, size, 0, nullptr, cleared.out()),
                    "clearing a buffer"));
     fills.push_back(std::move(cleared));
+    enqueued_bytes += size;
   }
   RETURN_IF_ERROR(gpu::Check(queue.api().clFlush(queue.get()), "clFlush"));
   started = true;

@@ -17,6 +17,7 @@ struct Clearing {
   // Its owner outlives every object that can start this.
   cl_mem buffer = nullptr;
   uint64_t bytes = 0;
+  uint64_t enqueued_bytes = 0;
   bool started = false;
   std::vector<gpu::Event> fills;
 };
