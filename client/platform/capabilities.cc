@@ -42,7 +42,8 @@ void ServeExtensions(InfoMap& info, cl_uint plain, cl_uint versioned) {
       // Its second version adds calls.
       if (std::string_view(entry.name) == "cl_khr_icd") entry.version = CL_MAKE_VERSION(1, 0, 0);
     }
-    std::ranges::copy(kOwnExtension, entries.emplace_back(CL_MAKE_VERSION(1, 0, 0)).name);
+    entries.push_back({CL_MAKE_VERSION(1, 0, 0)});
+    std::ranges::copy(kOwnExtension, entries.back().name);
   });
 }
 

@@ -38,8 +38,8 @@ struct Habits {
   bool is_rocm = false;
   // It reports OpenCL 3.1 and its extensions.
   bool is_recent = false;
-  // It has NVIDIA's trouble with long names and with argument info, and crashes on a null buffer
-  // that is too large.
+  // It has NVIDIA's trouble with long names, argument info, a null buffer that is too large, and
+  // fills of single bytes past 2 GiB.
   bool is_fragile = false;
   bool crashes_on_overlapping_sub_buffers = false;
 };

@@ -72,6 +72,16 @@ void Hold(const Arguments& arguments) {
   gpu.queue.finish();
 }
 
+// BYTES: checks that a new buffer of that size ends in zeros.
+void Blank(const Arguments& arguments) {
+  const Gpu gpu;
+  const size_t size = std::stoul(arguments.at(0));
+  Words end(8, 1);
+  gpu.queue.enqueueReadBuffer(cl::Buffer(gpu.context, 0, size), CL_TRUE, size - 32, 32, end.data());
+  Expect(end == Words(8));
+  Say("solved");
+}
+
 // SOURCE
 void Build(const Arguments& arguments) {
   const Gpu gpu;
@@ -285,13 +295,25 @@ void Free(const Arguments& arguments) {
 
 int main(int argc, char** argv) try {
   namespace test = clutch::test;
-  test::Parts parts = {
-      {"solve", test::Solve},         {"busy", test::Busy},       {"doomed", test::Doomed},
-      {"stuck", test::Stuck},         {"hold", test::Hold},       {"build", test::Build},
-      {"saturate", test::Saturate},   {"trips", test::Trips},     {"map", test::Map},
-      {"remap", test::Remap},         {"bulk", test::Bulk},       {"launches", test::Launches},
-      {"platforms", test::Platforms}, {"neglect", test::Neglect}, {"overlap", test::Overlap},
-      {"unrolled", test::Unrolled},   {"grow", test::Grow},       {"free", test::Free}};
+  test::Parts parts = {{"solve", test::Solve},
+                       {"busy", test::Busy},
+                       {"doomed", test::Doomed},
+                       {"stuck", test::Stuck},
+                       {"hold", test::Hold},
+                       {"build", test::Build},
+                       {"saturate", test::Saturate},
+                       {"trips", test::Trips},
+                       {"map", test::Map},
+                       {"remap", test::Remap},
+                       {"bulk", test::Bulk},
+                       {"launches", test::Launches},
+                       {"platforms", test::Platforms},
+                       {"neglect", test::Neglect},
+                       {"overlap", test::Overlap},
+                       {"unrolled", test::Unrolled},
+                       {"grow", test::Grow},
+                       {"blank", test::Blank},
+                       {"free", test::Free}};
   parts.merge(test::HostParts());
   parts.at(argc > 1 ? argv[1] : "")({argv + 2, argv + argc});
   return 0;

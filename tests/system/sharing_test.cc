@@ -123,6 +123,12 @@ TEST_F(Sharing, MemoryIsSummedOverATenantsJobs) {
   EXPECT_EQ(RunToEnd(Actor({"hold", "256"})).status, 0);
 }
 
+TEST_F(Sharing, AHugeBufferOfAnOddSizeIsClearedToItsEnd) {
+  ASSERT_TRUE(Start("[worker.environment]\nSIM_GPU_LIKE = 'nvidia'",
+                    {"--driver", Prefix() / "libsim_gpu.so"}));
+  EXPECT_TRUE(Solves(Actor({"blank", absl::StrCat((uint64_t{2} << 30) + 1003)})));
+}
+
 TEST_F(Sharing, FreeMemoryIsLiveAndWithinTheQuota) {
   const std::string rocm = "[worker.environment]\nSIM_GPU_LIKE = 'rocm'\nSIM_GPU_MEMORY = '1GiB'\n";
   for (const int room : {1024, 512}) {
