@@ -73,7 +73,7 @@ void FillBuffer(cl_command_queue queue, cl_mem buffer, const void* pattern, size
   cl_mem target = call.Use(buffer).inner.get();
   const std::string bytes(static_cast<const char*>(pattern), pattern_size);
   call.Submit(size, [=](cl_command_queue inner) {
-    if (TheSettings().habits.is_fragile && pattern_size == 1 && offset > INT32_MAX)
+    if (TheSettings().habits.is_fragile && (offset + size) / pattern_size > INT32_MAX)
       Try(CL_OUT_OF_RESOURCES);
     Try(Pocl().clEnqueueFillBuffer(inner, target, bytes.data(), bytes.size(), offset, size, 0,
                                    nullptr, nullptr));

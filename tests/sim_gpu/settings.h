@@ -39,7 +39,7 @@ struct Habits {
   // It reports OpenCL 3.1 and its extensions.
   bool is_recent = false;
   // It has NVIDIA's trouble with long names, argument info, a null buffer that is too large, and
-  // fills of single bytes past 2 GiB.
+  // fills that count patterns past 31 bits.
   bool is_fragile = false;
   bool crashes_on_overlapping_sub_buffers = false;
 };

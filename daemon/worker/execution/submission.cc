@@ -13,7 +13,7 @@ absl::Status Submission::Use(Memory& memory) {
     memory.clearing.reset();
     return absl::OkStatus();
   }
-  for (const gpu::Event& fill : memory.clearing->fills) waits.push_back(fill.get());
+  for (const gpu::Event& step : memory.clearing->steps) waits.push_back(step.get());
   command.clearings.push_back(memory.clearing);
   return absl::OkStatus();
 }

@@ -1,6 +1,25 @@
 #include "daemon/worker/objects/clearing.h"
 
+#include "daemon/worker/objects/clearing_steps.h"
+
 namespace clutch::worker {
+namespace {
+
+cl_int Enqueue(ClearingStep step, const gpu::Queue& queue, cl_mem buffer, size_t offset,
+               gpu::Event& event) {
+  static constexpr char kZeros[ClearingStep::kWordBytes] = {};
+  const auto enqueue = [&](auto function, auto... arguments) {
+    return function(queue.get(), buffer, arguments..., 0, nullptr, event.out());
+  };
+  const cl_icd_dispatch& api = queue.api();
+  if (step.kind == ClearingStep::Kind::kFill)
+    return enqueue(api.clEnqueueFillBuffer, kZeros, step.pattern_bytes(), offset, step.bytes);
+  if (step.kind == ClearingStep::Kind::kWrite)
+    return enqueue(api.clEnqueueWriteBuffer, CL_FALSE, offset, step.bytes, kZeros);
+  return enqueue(api.clEnqueueCopyBuffer, buffer, 0, offset, step.bytes);
+}
+
+}  // namespace
 
 absl::Status Clearing::Start(Context& context, cl_device_id device) {
   if (started) return absl::OkStatus();
@@ -8,26 +27,13 @@ absl::Status Clearing::Start(Context& context, cl_device_id device) {
   if (!queue) {
     ASSIGN_OR_RETURN(queue, gpu::CreateQueue(context.handle.get(), device));
   }
-  static constexpr cl_ulong kZero = 0;
-  // In several fills: NVIDIA's driver does not finish a fill of many gigabytes.
-  constexpr uint64_t kFillBytes = uint64_t{1} << 30;
   while (enqueued_bytes < bytes) {
-    const uint64_t offset = enqueued_bytes;
-    uint64_t size = std::min(kFillBytes, bytes - offset);
-    // It also faults on a pattern of one byte past 2 GiB, so there the last few are written.
-    const bool is_tail = offset != 0 && size < sizeof kZero;
-    if (offset != 0 && !is_tail) size -= size % sizeof kZero;
-    const size_t pattern_bytes = size % sizeof kZero == 0 ? sizeof kZero : 1;
-    const cl_icd_dispatch& api = queue.api();
+    const ClearingStep step = ClearingStep::At(enqueued_bytes, bytes);
     gpu::Event cleared;
     RETURN_IF_ERROR(
-        gpu::Check(is_tail ? api.clEnqueueWriteBuffer(queue.get(), buffer, CL_FALSE, offset, size,
-                                                      &kZero, 0, nullptr, cleared.out())
-                           : api.clEnqueueFillBuffer(queue.get(), buffer, &kZero, pattern_bytes,
-                                                     offset, size, 0, nullptr, cleared.out()),
-                   "clearing a buffer"));
-    fills.push_back(std::move(cleared));
-    enqueued_bytes += size;
+        gpu::Check(Enqueue(step, queue, buffer, enqueued_bytes, cleared), "clearing a buffer"));
+    steps.push_back(std::move(cleared));
+    enqueued_bytes += step.bytes;
   }
   RETURN_IF_ERROR(gpu::Check(queue.api().clFlush(queue.get()), "clFlush"));
   started = true;
@@ -36,8 +42,8 @@ absl::Status Clearing::Start(Context& context, cl_device_id device) {
 
 absl::StatusOr<bool> Clearing::Ended() const {
   bool ended = started;
-  for (const gpu::Event& fill : fills) {
-    ASSIGN_OR_RETURN(const cl_int status, gpu::StatusOf(fill));
+  for (const gpu::Event& step : steps) {
+    ASSIGN_OR_RETURN(const cl_int status, gpu::StatusOf(step));
     if (status < 0) return gpu::Check(status, "clearing new memory");
     ended &= status == CL_COMPLETE;
   }

@@ -11,7 +11,7 @@ namespace clutch::worker {
 struct Clearing {
   // Unless it has started.
   absl::Status Start(Context& context, cl_device_id device);
-  // An error if a fill has failed.
+  // An error if a step has failed.
   absl::StatusOr<bool> Ended() const;
 
   // Its owner outlives every object that can start this.
@@ -19,7 +19,7 @@ struct Clearing {
   uint64_t bytes = 0;
   uint64_t enqueued_bytes = 0;
   bool started = false;
-  std::vector<gpu::Event> fills;
+  std::vector<gpu::Event> steps;
 };
 
 struct FirstContents {
