@@ -8,6 +8,7 @@
 #include "cli/commands/workload.h"
 #include "cli/format/output.h"
 #include "cli/format/reports.pb.h"
+#include "proto/base/extensions.h"
 #include "proto/base/status_macros.h"
 #include "proto/base/text.h"
 #include "proto/base/units.h"
@@ -77,8 +78,10 @@ absl::Status MeasureTransfer(Workload& work, const std::string& kind, size_t byt
 
 absl::Status MeasureDevice(const cl::Device& device, size_t largest, Report::Device& result) {
   result.set_name(Printable(device.getInfo<CL_DEVICE_NAME>()));
-  result.set_platform(
-      Printable(cl::Platform(device.getInfo<CL_DEVICE_PLATFORM>()).getInfo<CL_PLATFORM_NAME>()));
+  const cl::Platform platform(device.getInfo<CL_DEVICE_PLATFORM>());
+  std::string server;
+  platform.getInfo(kPlatformServer, &server);
+  result.set_platform(Printable(platform.getInfo<CL_PLATFORM_NAME>() + " on " + server));
   ShowProgress(result.name() + ": launches");
   Workload work(device);
   const cl::Buffer counter(work.context, 0, sizeof(cl_uint));
