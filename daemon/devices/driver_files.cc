@@ -38,11 +38,16 @@ std::set<fs::path> LibrariesNeededBy(const fs::path& library) {
 // prefix may be a user's ~/.local, so of `share` it gets only the drivers' own folders.
 std::set<fs::path> Neighbours(const fs::path& library) {
   fs::path folder = library.parent_path();
-  for (int depth = 0; depth < 2; ++depth, folder = folder.parent_path()) {
+  for (int depth = 0; depth < 2 && folder != "/var/lib"; ++depth, folder = folder.parent_path()) {
     if (folder.filename() != "lib" && folder.filename() != "lib64") continue;
     return Glob(Escaped(folder.parent_path()) +
                 "/{lib,lib64,libexec,bin,llvm,amdgcn,*-linux-gnu,share/{pocl,clc,clang,libdrm}}");
   }
+  // What lies in a folder such as /tmp can be anyone's.
+  std::error_code ignored;
+  if ((fs::status(library.parent_path(), ignored).permissions() & fs::perms::others_write) !=
+      fs::perms::none)
+    return {};
   return Glob(Escaped(library.parent_path()) + "/{*.so,*.so.*}");
 }
 
