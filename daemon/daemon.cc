@@ -244,7 +244,7 @@ absl::StatusOr<std::vector<std::string>> ChooseDrivers(std::vector<std::string> 
     if (gpu::IsClutch(library))
       return absl::InvalidArgumentError("--driver " + library + " is Clutch's own ICD");
     std::error_code ignored;
-    if (library.find('/') != std::string::npos)
+    if (library.contains('/'))
       library = std::filesystem::absolute(library, ignored).lexically_normal();
   }
   return libraries;

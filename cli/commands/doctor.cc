@@ -152,7 +152,7 @@ class Examination {
       Add("driver", "ok", device.name() + ": " + device.driver());
     for (const std::string& problem : list.problems()) {
       const bool fatal =
-          list.devices().empty() || std::ranges::count(list.card_problems(), problem) != 0;
+          list.devices().empty() || std::ranges::contains(list.card_problems(), problem);
       Add("driver", fatal ? "failed" : "warning", problem,
           "install or repair the driver, then restart clutchd");
     }

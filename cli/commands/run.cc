@@ -126,7 +126,7 @@ int Run(const std::vector<std::string>& command) {
   std::error_code ignored;
   for (const std::string& file : CredentialFiles())
     credentials += (credentials.empty() ? "" : ",") + fs::absolute(file, ignored).string();
-  if (!credentials.empty() && fs::current_path(ignored).string().find(',') == std::string::npos) {
+  if (!credentials.empty() && !fs::current_path(ignored).string().contains(',')) {
     setenv("CLUTCH_CREDENTIALS", credentials.c_str(), 1);
   }
   // The program takes this process's place, so signals and the exit status are simply its own.

@@ -34,7 +34,7 @@ cl_context NewContext(const Properties& properties, const std::vector<Device*>& 
     Require(
         &device->platform == &platform && (device->session == nullptr || !device->session->lost()),
         CL_INVALID_DEVICE);
-    if (std::ranges::count(members, device->Share()) == 0) members.push_back(device->Share());
+    if (!std::ranges::contains(members, device->Share())) members.push_back(device->Share());
   }
   Context::Listener listener;
   if (notify != nullptr) {

@@ -12,7 +12,7 @@ Program::Devices ReadDevices(const Program::Devices& allowed, cl_uint count,
   Program::Devices devices;
   for (cl_device_id handle : std::span(handles, count)) {
     devices.push_back(Device::From(handle).Share());
-    Require(std::ranges::count(allowed, devices.back()) != 0, CL_INVALID_DEVICE);
+    Require(std::ranges::contains(allowed, devices.back()), CL_INVALID_DEVICE);
   }
   return devices;
 }

@@ -87,7 +87,7 @@ void Context::DeliverAnnouncements() {
 
 Device& Context::OwnDevice(cl_device_id handle) const {
   Device& device = Device::From(handle);
-  Require(std::ranges::count(devices, &device, &std::shared_ptr<Device>::get) != 0,
+  Require(std::ranges::contains(devices, &device, &std::shared_ptr<Device>::get),
           CL_INVALID_DEVICE);
   return device;
 }

@@ -40,7 +40,7 @@ bool IsInGroup(int connection, gid_t primary, const std::string& name) {
   getsockopt(connection, SOL_SOCKET, SO_PEERGROUPS, nullptr, &size);
   std::vector<gid_t> groups(size / sizeof(gid_t));
   if (getsockopt(connection, SOL_SOCKET, SO_PEERGROUPS, groups.data(), &size) != 0) groups.clear();
-  return primary == *group || std::ranges::count(groups, *group) != 0;
+  return primary == *group || std::ranges::contains(groups, *group);
 }
 
 }  // namespace

@@ -88,7 +88,7 @@ wire::Sandbox PlanSandbox(const Admitted& admitted) {
       const std::string vendor =
           ReadFile("/sys/class/drm" / node.filename() / "device/vendor").value_or("");
       if (!vendor.starts_with("0x1002") && !vendor.starts_with("0x10de") &&
-          std::ranges::count(partitions, node.string()) == 0)
+          !std::ranges::contains(partitions, node.string()))
         plan.AdmitRenderNode(node);
     }
   }

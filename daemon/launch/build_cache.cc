@@ -87,8 +87,7 @@ void TrimCache(const std::filesystem::path& folder, uint64_t limit) {
     cutoff = age->first;
     total -= age->second;
   }
-  Walk(
-      folder, [&](const struct stat& file) { return LastUse(file) <= cutoff; }, moved);
+  Walk(folder, [&](const struct stat& file) { return LastUse(file) <= cutoff; }, moved);
 }
 
 }  // namespace clutch::daemon

@@ -44,7 +44,7 @@ std::vector<std::string> InstalledDrivers() {
     std::string library;
     std::getline(file, library);
     absl::StripAsciiWhitespace(&library);
-    if (!library.empty() && !IsClutch(library) && std::ranges::count(libraries, library) == 0) {
+    if (!library.empty() && !IsClutch(library) && !std::ranges::contains(libraries, library)) {
       libraries.push_back(library);
     }
   }

@@ -107,7 +107,7 @@ inline constexpr Extension kExtensions[] = {
 };
 
 // The first extension that has the name in that range, or null.
-constexpr const Extension* ExtensionWith(NameRange Extension::*range, uint64_t name) {
+constexpr const Extension* ExtensionWith(NameRange Extension::* range, uint64_t name) {
   for (const Extension& extension : kExtensions) {
     if ((extension.*range).Contains(name)) return &extension;
   }

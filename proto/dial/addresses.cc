@@ -16,7 +16,7 @@ std::vector<std::string> ListInEnvironment(const char* name) {
   for (const absl::string_view part :
        absl::StrSplit(value ? value : "", ',', absl::SkipWhitespace())) {
     const std::string entry(absl::StripAsciiWhitespace(part));
-    if (std::ranges::find(entries, entry) == entries.end()) entries.push_back(entry);
+    if (!std::ranges::contains(entries, entry)) entries.push_back(entry);
   }
   return entries;
 }

@@ -72,8 +72,7 @@ TEST_F(Devices, AContextsCallbackRunsAfterItsLastObject) {
   cl::Buffer buffer;
   {
     const cl::Context brief(device);
-    clSetContextDestructorCallback(
-        brief(), [](cl_context, void*) { destroyed = true; }, nullptr);
+    clSetContextDestructorCallback(brief(), [](cl_context, void*) { destroyed = true; }, nullptr);
     buffer = cl::Buffer(brief, 0, 4);
   }
   EXPECT_FALSE(destroyed);

@@ -40,7 +40,7 @@ class OpenCl : public testing::Test, protected Gpu {
   }
   bool HasExtension(std::string_view name) const {
     return (" " + device.getInfo<CL_DEVICE_EXTENSIONS>() + " ")
-               .find(" " + std::string(name) + " ") != std::string::npos;
+        .contains(" " + std::string(name) + " ");
   }
   template <typename Value>
   Value DeviceValue(cl_device_info name) const {

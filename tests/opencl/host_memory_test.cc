@@ -25,9 +25,7 @@ std::string AreaOf(const void* address) {
   return "";
 }
 
-bool IsShared(const void* address) {
-  return AreaOf(address).find("memfd:clutch") != std::string::npos;
-}
+bool IsShared(const void* address) { return AreaOf(address).contains("memfd:clutch"); }
 
 template <typename Body>
 bool HoldsInChild(Body body) {

@@ -40,8 +40,7 @@ struct Forwarded<kSlot, kSize, kMayBlock, cl_int (*)(cl_command_queue, Parameter
     Enqueue call = {queue, get<kOwn>(all), get<kOwn + 1>(all), get<kOwn + 2>(all)};
     const auto own = [&]<size_t... kIndex>(std::index_sequence<kIndex...>) {
       return std::tuple(Capture(call, get<kIndex>(all))...);
-    }
-    (std::make_index_sequence<kOwn>());
+    }(std::make_index_sequence<kOwn>());
     const auto work = [own](cl_command_queue inner) {
       const auto enqueue = [&](const auto&... kept) {
         return (Pocl().*kSlot)(inner, Pass(kept)..., 0, nullptr, nullptr);

@@ -49,14 +49,13 @@ bool MakesBadCode(const Program& program, const char* options) {
   return TheSettings().habits.is_fragile && options != nullptr &&
          std::strstr(options, kArgumentInfoOption) != nullptr &&
          gpu::QueryText(Pocl().clGetProgramInfo, program.inner.get(), CL_PROGRAM_SOURCE)
-                 .find("() {}") != std::string::npos;
+             .contains("() {}");
 }
 
 // PoCL always makes argument info, and the habits say who gets to see it.
 std::string PoclOptions(Program& program, const char* options) {
   const std::string own = options != nullptr ? options : "";
-  program.has_argument_info =
-      TheSettings().habits.is_rocm || own.find(kArgumentInfoOption) != std::string::npos;
+  program.has_argument_info = TheSettings().habits.is_rocm || own.contains(kArgumentInfoOption);
   return own + " " + kArgumentInfoOption;
 }
 

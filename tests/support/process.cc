@@ -80,7 +80,7 @@ void Process::Signal(int signal) {
 }
 
 bool Process::Await(const std::string& text) {
-  const auto seen = [&] { return (output() + errors()).find(text) != std::string::npos; };
+  const auto seen = [&] { return (output() + errors()).contains(text); };
   Eventually([&] { return seen() || !Running(); }, 90s);
   return seen();
 }

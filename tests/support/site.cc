@@ -51,7 +51,7 @@ Command Site::DaemonCommand(const Strings& flags) const {
   Strings& words = command.arguments;
   words.insert(words.end(), {Prefix() / "bin/clutchd", "--socket", socket, "--state-dir", state,
                              "--config", folder.path() / "config.toml"});
-  if (std::ranges::count(flags, "--driver") == 0)
+  if (!std::ranges::contains(flags, "--driver"))
     words.insert(words.end(), {"--driver", "libpocl.so.2"});
   words.insert(words.end(), flags.begin(), flags.end());
   return command;

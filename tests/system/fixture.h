@@ -28,7 +28,7 @@ class System : public testing::Test, protected Site {
 
   static testing::AssertionResult Solves(const Command& command) {
     const Outcome outcome = RunToEnd(command);
-    if (outcome.status == 0 && outcome.output.find("solved") != std::string::npos)
+    if (outcome.status == 0 && outcome.output.contains("solved"))
       return testing::AssertionSuccess();
     return testing::AssertionFailure()
            << outcome.status << ": " << outcome.output << outcome.errors;

@@ -17,7 +17,7 @@ class Sharing : public System {
   static Mapping StatusPageOf(const Json& job) {
     for (const auto& entry :
          fs::directory_iterator("/proc/" + job.at("worker_pid").dump() + "/map_files")) {
-      if (fs::read_symlink(entry).string().find("clutch-status") == std::string::npos) continue;
+      if (!fs::read_symlink(entry).string().contains("clutch-status")) continue;
       const Fd file(open(entry.path().c_str(), O_RDWR));
       return *Mapping::Shared({&file, 1}, fs::file_size(entry));
     }

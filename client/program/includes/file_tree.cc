@@ -84,7 +84,7 @@ absl::StatusOr<std::optional<FileTree::Header>> FileTree::Add(const fs::path& pa
     if ((bytes_ += bytes->size()) > kMaxBytes) return TooMuch();
     content = {*std::move(bytes), file.st_mtime};
   }
-  if (std::ranges::count(content.paths, real) == 0) {
+  if (!std::ranges::contains(content.paths, real)) {
     content.paths.push_back(real);
     if (++files_ > kMaxFiles) return TooMuch();
   }

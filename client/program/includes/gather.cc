@@ -37,9 +37,8 @@ std::vector<Excerpt> Readings(const Excerpt& value) {
   std::vector<Excerpt> readings = {value};
   for (const std::string_view dropped : {"\"", "\\", "\"'\\"}) {
     Excerpt reading = value;
-    std::erase_if(reading.text, [&](char c) { return dropped.find(c) != std::string::npos; });
-    if (std::ranges::count(readings, reading.text, &Excerpt::text) == 0)
-      readings.push_back(reading);
+    std::erase_if(reading.text, [&](char c) { return dropped.contains(c); });
+    if (!std::ranges::contains(readings, reading.text, &Excerpt::text)) readings.push_back(reading);
   }
   return readings;
 }

@@ -175,7 +175,7 @@ absl::StatusOr<std::optional<std::vector<Excerpt>>> Macros::TryExpansions(const 
     }
     if (result.text) expansions.push_back(Decode(*result.text).Trimmed().Part(1).Trimmed());
     for (const std::string& name : result.expanded) {
-      if (choices.contains(name) && std::ranges::count(digits, name, &Digit::first) == 0)
+      if (choices.contains(name) && !std::ranges::contains(digits, name, &Digit::first))
         digits.emplace_back(name, 0);
     }
     while (!digits.empty() && ++digits.back().second == choices.at(digits.back().first).size())

@@ -17,7 +17,7 @@ namespace fs = std::filesystem;
 constexpr char kFolder[] = "headers";
 
 bool StaysInside(const fs::path& path) {
-  return path.is_relative() && std::find(path.begin(), path.end(), "..") == path.end();
+  return path.is_relative() && !std::ranges::contains(path, "..");
 }
 
 absl::Status Store(const fs::path& base, const wire::File& file) {
