@@ -120,10 +120,6 @@ class Copies final : ForkObserver {
   }
 
   void DropSnapshotsAfterChildren() {
-    const auto drop = [this] {
-      for (Entry& entry : current_) entry.snapshot = Mapping();
-      watches_children_ = false;
-    };
     if (std::exchange(watches_children_, true)) return;
     try {
       watcher_.Post(
@@ -131,10 +127,19 @@ class Copies final : ForkObserver {
             do std::this_thread::sleep_for(std::chrono::seconds(1));
             while (HasChildren());
           },
-          drop);
+          [this] {
+            watches_children_ = false;
+            // A fork may have come while this waited for the lock.
+            HasChildren() ? DropSnapshotsAfterChildren() : DropSnapshots();
+          });
     } catch (const std::exception&) {
-      drop();
+      watches_children_ = false;
+      DropSnapshots();
     }
+  }
+
+  void DropSnapshots() {
+    for (Entry& entry : current_) entry.snapshot = Mapping();
   }
 
   void AfterForkInChild() override {
