@@ -7,17 +7,18 @@
 #include <span>
 #include <string_view>
 
-#include "client/platform/object.h"
+#include "client/platform/context.h"
 
 namespace clutch::client {
 
 template <typename Body>
 cl_int Guarded(Body body) noexcept {
+  const Locked locked;
   try {
-    const Locked locked;
     body();
     return CL_SUCCESS;
   } catch (const Refusal& refusal) {
+    AwaitAnnouncements();
     return refusal.code;
   } catch (...) {
     return CL_OUT_OF_HOST_MEMORY;

@@ -17,7 +17,15 @@ HostAccess CommonAccess(const std::vector<std::shared_ptr<Device>>& devices, boo
   return common;
 }
 
+// Over all contexts.
+size_t unheard_announcements = 0;
+CallbackNumber last_announcement = 0;
+
 }  // namespace
+
+void AwaitAnnouncements() {
+  if (unheard_announcements != 0) AwaitCallbacks(last_announcement);
+}
 
 std::shared_ptr<Context> Context::Create(Session& session,
                                          std::vector<std::shared_ptr<Device>> members,
@@ -55,6 +63,7 @@ Context::Context(Session& session, std::vector<std::shared_ptr<Device>> members,
       listener_(std::move(listener)) {}
 
 Context::~Context() {
+  unheard_announcements -= announcements_.size();
   DetachAll();
   session.SendRelease(id);
   PostDestructorCallbacks(destructor_callbacks);
@@ -71,18 +80,23 @@ wire::Answer Context::Call(const wire::Call& call) {
 void Context::Announce(std::string cause) {
   if (!listener_) return;
   announcements_.push_back(std::move(cause));
-  PostCallback([weak = weak_from_this()] {
+  ++unheard_announcements;
+  last_announcement = PostCallback([weak = weak_from_this()] {
     const Locked locked;
     if (const std::shared_ptr<Context> context = weak.lock()) context->DeliverAnnouncements();
   });
 }
 
 void Context::DeliverAnnouncements() {
-  if (announcements_.empty()) return;
   const std::shared_ptr<Context> alive = Share();
-  const std::vector<std::string> causes = std::exchange(announcements_, {});
-  const Unlocked unlocked;
-  for (const std::string& cause : causes) listener_(cause);
+  for (const std::string& cause : std::exchange(announcements_, {})) {
+    {
+      const Unlocked unlocked;
+      listener_(cause);
+    }
+    --unheard_announcements;
+  }
+  AwaitAnnouncements();
 }
 
 Device& Context::OwnDevice(cl_device_id handle) const {

@@ -59,6 +59,9 @@ class Context final : public Object<Context, _cl_context, CL_INVALID_CONTEXT>,
   std::vector<std::string> announcements_;
 };
 
+// Waits for listeners that another thread is telling, or is about to tell.
+void AwaitAnnouncements() MAY_UNLOCK;
+
 // The base of objects that the worker has too.
 class ContextMember {
  public:

@@ -210,6 +210,7 @@ void Launches(const Arguments& arguments) {
 void Neglect(const Arguments& arguments) {
   Gpu gpu;
   gpu.context = cl::Context(gpu.device, nullptr, [](const char* cause, const void*, size_t, void*) {
+    std::this_thread::sleep_for(300ms);
     Say("notified", cause);
   });
   gpu.queue = cl::CommandQueue(gpu.context, gpu.device);
@@ -229,6 +230,8 @@ void Neglect(const Arguments& arguments) {
   std::this_thread::sleep_for(20ms);
   Say("stopping");
   std::raise(SIGSTOP);
+  // So that a failure reaches the listener on another thread, which is still in it at the finish.
+  std::this_thread::sleep_for(100ms);
   gpu.queue.finish();
   Expect(gpu.Download(buffer) == Iota(words.size()));
 }
