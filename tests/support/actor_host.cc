@@ -73,6 +73,10 @@ void CloseAll(const Arguments&) {
   SolveOnce();
   for (FILE* file : files) Expect(std::fseek(file, 0, SEEK_END) == 0 && std::ftell(file) == 0);
   Expect(waitpid(-1, nullptr, WNOHANG | __WALL) < 0 && errno == ECHILD);
+#ifdef __SANITIZE_ADDRESS__
+  // The leak check at exit starts a child.
+  std::signal(SIGCHLD, SIG_DFL);
+#endif
   Say("solved");
 }
 
