@@ -242,6 +242,25 @@ TEST_F(Svm, AllocationAvoidsAddressesThatTheApplicationHasReserved) {
   for (void* pages : reserved) munmap(pages, kPart);
 }
 
+TEST_F(Svm, AllocationWorksBesideWhatASanitizerReserves) {
+  constexpr uintptr_t kTib = uintptr_t{1} << 40;
+  constexpr uintptr_t kPart = kTib / 256;
+  std::vector<void*> reserved;
+  // Its shadow, and wherever its heap may lie below the stack.
+  for (const auto& [from, to] :
+       {std::pair(kPart, 32 * kTib), {112 * kTib, 128 * kTib - 16 * kPart}}) {
+    for (uintptr_t at = from; at < to; at += kPart) {
+      void* pages = mmap(std::bit_cast<void*>(at), kPart, PROT_NONE,
+                         MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE, -1, 0);
+      if (pages != MAP_FAILED) reserved.push_back(pages);
+    }
+  }
+  void* allocation = clSVMAlloc(context(), CL_MEM_READ_WRITE, 64, 0);
+  EXPECT_NE(allocation, nullptr);
+  clSVMFree(context(), allocation);
+  for (void* pages : reserved) munmap(pages, kPart);
+}
+
 TEST_F(Svm, ThereCanBeMoreAllocationsThanAreas) {
   if (!(levels & CL_DEVICE_SVM_FINE_GRAIN_BUFFER)) GTEST_SKIP();
   std::vector<cl_uint*> all;

@@ -12,8 +12,26 @@
 #include "daemon/worker/sandbox/sandbox.h"
 
 namespace clutch::worker {
+namespace {
+
+// Shared virtual memory needs addresses that are free in the client too. A client's mappings lie at
+// the top, as do the terabytes that AddressSanitizer reserves, so the driver is kept below them.
+void ReserveHighAddresses() {
+  constexpr uintptr_t kTib = uintptr_t{1} << 40;
+  // The remainder keeps the layout random.
+  const uintptr_t ceiling = 105 * kTib + reinterpret_cast<uintptr_t>(&errno) % kTib;
+  for (size_t bytes = kTib; bytes >= kPageBytes;) {
+    void* pages = mmap(nullptr, bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (pages != MAP_FAILED && reinterpret_cast<uintptr_t>(pages) >= ceiling) continue;
+    if (pages != MAP_FAILED) munmap(pages, bytes);
+    bytes /= 2;
+  }
+}
+
+}  // namespace
 
 absl::Status PrepareProcess(const wire::WorkerSetup& setup) {
+  ReserveHighAddresses();
   // When memory runs out, the kernel should end a job and not the daemon.
   std::ofstream("/proc/self/oom_score_adj") << 1000;
   const rlimit no_core = {};
