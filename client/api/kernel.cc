@@ -48,7 +48,7 @@ void SetKernelExecInfo(cl_kernel handle, cl_kernel_exec_info name, size_t size, 
   }
   Require(name == CL_KERNEL_EXEC_INFO_SVM_PTRS && size % sizeof(void*) == 0, CL_INVALID_VALUE);
   const auto* pointers = static_cast<const void* const*>(value);
-  kernel.svm_pointers.assign(pointers, pointers + size / sizeof(void*));
+  kernel.svm_pointers.assign_range(std::span(pointers, size / sizeof(void*)));
 }
 
 void GetKernelInfo(cl_kernel handle, cl_kernel_info name, size_t capacity, void* value,

@@ -129,9 +129,9 @@ void EnqueueSvmMigrate(cl_command_queue queue, cl_uint count, const void** point
                        const cl_event* waits, cl_event* event) MAY_UNLOCK {
   const SvmCall call(queue, wait_count, waits, event);
   Require(count != 0 && pointers != nullptr, CL_INVALID_VALUE);
-  std::vector<Memory*> memories;
+  std::vector<Memory*> memories(count);
   for (cl_uint i = 0; i < count; ++i)
-    memories.push_back(&call.Svm(pointers[i], sizes != nullptr ? sizes[i] : 0));
+    memories[i] = &call.Svm(pointers[i], sizes != nullptr ? sizes[i] : 0);
   // Whole allocations move, so their other parts must keep their contents.
   call.AddMigration(CL_COMMAND_SVM_MIGRATE_MEM, memories,
                     flags & ~CL_MIGRATE_MEM_OBJECT_CONTENT_UNDEFINED);

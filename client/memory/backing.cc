@@ -53,6 +53,7 @@ BlockBacking::BlockBacking(Heap& heap, Block block, bool pinned)
   if (pinned) heap_.pinned[block_.data()] = &block_;
 }
 
+// NOLINTNEXTLINE(bugprone-exception-escape): a mapped block's copy_on_fork() exists already.
 BlockBacking::~BlockBacking() { FreeBlock(); }
 
 void BlockBacking::FreeBlock() {
@@ -96,6 +97,7 @@ std::unique_ptr<BlockBacking> HostBacking::Create(Context& context, std::span<ch
   return backing;
 }
 
+// NOLINTNEXTLINE(bugprone-exception-escape): as for BlockBacking.
 HostBacking::~HostBacking() {
   if (mirror_) heap_.device_visible.Remove(host_);
   // Its addresses make room for the private copy of adopted pages.

@@ -23,8 +23,8 @@ bool Extend(X509* certificate, X509* issuer, int kind, const std::string& value)
 
 absl::StatusOr<Issued> Issue(Purpose purpose, const std::string& name,
                              std::chrono::seconds lifetime, const Issued* issuer) {
-  const Issued issued = {{EVP_PKEY_Q_keygen(nullptr, nullptr, "EC", "P-256"), EVP_PKEY_free},
-                         {X509_new(), X509_free}};
+  Issued issued = {{EVP_PKEY_Q_keygen(nullptr, nullptr, "EC", "P-256"), EVP_PKEY_free},
+                   {X509_new(), X509_free}};
   if (issuer == nullptr) issuer = &issued;
   X509* certificate = issued.certificate.get();
   const auto extend = [&](int kind, const std::string& value) {

@@ -24,6 +24,7 @@ std::set<fs::path> LibrariesNeededBy(const fs::path& library) {
   const std::string command = "/lib64/ld-linux-x86-64.so.2 --list '" +
                               absl::StrReplaceAll(library.string(), {{"'", R"('\'')"}}) +
                               "' 2>/dev/null";
+  // NOLINTNEXTLINE(bugprone-command-processor): the path is the administrator's, and quoted.
   const std::unique_ptr<FILE, int (*)(FILE*)> listing(popen(command.c_str(), "re"), pclose);
   std::set<fs::path> needed;
   char line[2 * PATH_MAX];

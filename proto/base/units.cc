@@ -64,7 +64,10 @@ std::string FormatSize(uint64_t bytes) {
   if (bytes < 1024) return absl::StrCat(bytes, " B");
   auto value = static_cast<double>(bytes) / 1024;
   const char* prefix = "KMGTPE";
-  for (; value >= 1024; value /= 1024) ++prefix;
+  while (value >= 1024) {
+    value /= 1024;
+    ++prefix;
+  }
   return absl::StrFormat("%.*f %ciB", value == std::floor(value) || value >= 100 ? 0 : 1, value,
                          *prefix);
 }

@@ -321,9 +321,9 @@ int main(int argc, char** argv) try {
   parts.at(argc > 1 ? argv[1] : "")({argv + 2, argv + argc});
   return 0;
 } catch (const cl::Error& error) {
-  std::cout << "error " << error.err() << " in " << error.what() << std::endl;
+  std::cout << "error " << error.err() << " in " << error.what() << '\n' << std::flush;
   return 1;
 } catch (const std::exception& error) {
-  std::cout << "usage: " << error.what() << std::endl;
+  std::cout << "usage: " << error.what() << '\n' << std::flush;
   return 3;
 }
