@@ -59,7 +59,7 @@ cl_mem CreatePipe(cl_context handle, cl_mem_flags flags, cl_uint packet_size, cl
   const auto pipe =
       std::make_shared<Memory>(context, CL_MEM_OBJECT_PIPE, flags != 0 ? flags : kPipeFlags,
                                size_t{packet_size} * max_packets);
-  pipe->backing = std::make_unique<DriverBacking>(pipe->size, nullptr);
+  pipe->backing = std::make_unique<DriverBacking>(context, pipe->size, nullptr);
   pipe->packet_size = packet_size;
   pipe->max_packets = max_packets;
   if (list != nullptr) pipe->properties = {0};

@@ -19,16 +19,25 @@ Chunk NextChunk(const Sizes& extent, size_t done, size_t limit) {
 void CopyBox(char* to, Pitches to_pitches, const char* from, Pitches from_pitches, Sizes extent,
              bool spare_equal) {
   const size_t bytes = Volume(extent);
-  if (to_pitches.SpanOf(extent) == bytes && from_pitches.SpanOf(extent) == bytes)
+  if (to_pitches.SpanOf(extent) == bytes && from_pitches.SpanOf(extent) == bytes) {
+    if (!spare_equal) return ParallelCopy(to, from, bytes);
     extent = {bytes, 1, 1};
-  for (size_t z = 0; z < extent[2]; ++z) {
-    for (size_t y = 0; y < extent[1]; ++y) {
-      char* target = to + to_pitches.OffsetOf({0, y, z});
-      const char* source = from + from_pitches.OffsetOf({0, y, z});
-      if (!spare_equal || std::memcmp(target, source, extent[0]) != 0)
-        ParallelCopy(target, source, extent[0]);
-    }
   }
+  const auto copy = [&](size_t done, size_t left) {
+    const size_t rows = done / extent[0];
+    for (Sizes at = {done % extent[0], rows % extent[1], rows / extent[1]}; left != 0; at[0] = 0) {
+      const size_t length = std::min(left, extent[0] - at[0]);
+      char* target = to + to_pitches.OffsetOf(at);
+      const char* source = from + from_pitches.OffsetOf(at);
+      if (!spare_equal || std::memcmp(target, source, length) != 0)
+        std::memmove(target, source, length);
+      left -= length;
+      if (++at[1] == extent[1]) at = {0, 0, at[2] + 1};
+    }
+  };
+  const bool overlap =
+      to + to_pitches.SpanOf(extent) > from && from + from_pitches.SpanOf(extent) > to;
+  overlap ? copy(0, bytes) : InParallel(bytes, copy);
 }
 
 bool BoxesOverlap(size_t first, size_t second, const Sizes& extent, Pitches pitches) {

@@ -6,6 +6,7 @@ namespace clutch::client {
 namespace {
 
 constexpr size_t kMiB = size_t{1} << 20;
+constexpr size_t kMaxUnpooledPins = 4096;
 
 // The entry with the greatest address that is not above `address`.
 template <typename Map>
@@ -19,23 +20,45 @@ bool Holds(const char* start, size_t length, const char* address, size_t size) {
   return offset <= length && size <= length - offset;
 }
 
-Pool::Shape StagingShape(const Context& context, size_t bytes, size_t alignment) {
-  return {bytes, bytes, 1, alignment, context.host_access.pins_pages ? context.id : 0};
+Pool StagingPool(const Context& context, Heap& heap, size_t bytes, size_t alignment) {
+  return {context.session,
+          context.host_access.pins_pages ? heap.pinned_regions : heap.regions,
+          {bytes, bytes, alignment},
+          bytes};
 }
 
 }  // namespace
 
 Heap::Heap(Context& context)
-    : buffers(context.session,
-              {64 * kMiB, 64 * kMiB, SIZE_MAX,
+    : session(context.session),
+      regions(session, 0),
+      pinned_regions(session, context.id),
+      buffers(session, regions,
+              {64 * kMiB, 64 * kMiB,
                std::max<size_t>(128, context.Largest<cl_uint>(CL_DEVICE_MEM_BASE_ADDR_ALIGN) / 8),
-               0, context.session.memory_limited()}),
+               session.memory_limited()}),
       // Pinning takes time and memory, so this one starts small.
-      pinned_buffers(context.session, {0, 64 * kMiB, SIZE_MAX, kPageBytes, context.id}),
-      small_staging(context.session, StagingShape(context, kMiB, 128)),
-      bulk_staging(context.session,
-                   StagingShape(context, context.session.has_shared_memory() ? 32 * kMiB : 8 * kMiB,
-                                kPageBytes)) {}
+      pinned_buffers(session, pinned_regions, {0, 64 * kMiB, kPageBytes}),
+      small_staging(StagingPool(context, *this, kMiB, 128)),
+      bulk_staging(StagingPool(context, *this, session.has_shared_memory() ? 32 * kMiB : 8 * kMiB,
+                               kPageBytes)) {}
+
+Block Heap::Allocate(size_t size, bool pin) {
+  // Free parts of a pinned slab cannot be given back, and would count against a quota.
+  const bool exact = pin && session.memory_limited() && pinned.size() < kMaxUnpooledPins;
+  if (size > kMaxPooledBytes || exact) return AllocateApart(0, size, pin);
+  return (pin ? pinned_buffers : buffers).Allocate(size);
+}
+
+Block Heap::AllocateApart(size_t offset, size_t size, bool pin) {
+  return {(pin ? pinned_regions : regions).Take(offset + size), offset, size};
+}
+
+void Heap::Recycle(Block block, bool pin) {
+  // A transfer may still be using a map of it.
+  if (block && !block.pooled() && block.region().use_count() == 1)
+    (pin ? pinned_regions : regions).TakeBack(block.region());
+}
 
 Memory* Heap::FindSvm(const void* address, size_t size) const {
   const auto* at = static_cast<const char*>(address);

@@ -1,8 +1,11 @@
 // A context's host memory: its pools, and what is known of the application's addresses.
 #pragma once
 
+#include <bitset>
+
+#include "client/memory/pool.h"
 #include "client/memory/range_set.h"
-#include "client/memory/region.h"
+#include "client/memory/spare_regions.h"
 #include "client/platform/context.h"
 
 namespace clutch::client {
@@ -18,10 +21,20 @@ struct Heap {
   static Heap& Of(Context& context) { return context.Attached<Heap>(); }
   explicit Heap(Context& context);
 
+  // From a pool, unless it is large.
+  Block Allocate(size_t size, bool pin) MAY_UNLOCK;
+  // In a region of its own.
+  Block AllocateApart(size_t offset, size_t size, bool pin) MAY_UNLOCK;
+  // Keeps the block's region for reuse, if that is its own.
+  void Recycle(Block block, bool pin);
+
   // Each gives what holds the whole range, if anything does.
   Memory* FindSvm(const void* address, size_t size = 1) const;
   Block FindPinned(const char* address, size_t size) const;
 
+  Session& session;
+  SpareRegions regions;
+  SpareRegions pinned_regions;
   // The device works on the first in place, and reaches the second by DMA.
   Pool buffers;
   Pool pinned_buffers;
@@ -39,6 +52,9 @@ struct Heap {
   RangeSet downloads;
   // The application's memory that kernels reach.
   RangeSet device_visible;
+  // By the bit width of their size: whether the latest USE_HOST_PTR buffer was used too little to
+  // pay for its adoption.
+  std::bitset<65> short_lived;
 };
 
 }  // namespace clutch::client

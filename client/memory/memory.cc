@@ -1,8 +1,17 @@
 #include "client/memory/memory.h"
 
 #include "client/process/parallel_copy.h"
+#include "client/memory/host_backing.h"
 
 namespace clutch::client {
+namespace {
+
+// OpenCL lets an allocation fail at first use. Programs that probe for memory ask for much.
+bool AsksForMemory(const Session& session, size_t size) {
+  return session.memory_limited() || size > Heap::kMaxPooledBytes;
+}
+
+}  // namespace
 
 Memory::Memory(Context& context, cl_mem_object_type type, cl_mem_flags flags, size_t size)
     : ContextMember(context), type(type), flags(flags), size(size) {
@@ -19,6 +28,11 @@ Memory::~Memory() {
 char* Memory::in_place() const {
   char* bytes = image ? nullptr : root().backing->in_place();
   return bytes != nullptr ? bytes + offset_in_root() : nullptr;
+}
+
+void Memory::PrepareMap(size_t bytes) {
+  // Of several objects over one buffer, each keeps its own list of maps.
+  (parent && !image ? root() : *this).backing->PrepareMap(bytes, maps.empty() && !has_relatives);
 }
 
 char* Memory::MapBase() {
@@ -62,8 +76,8 @@ std::shared_ptr<Memory> Memory::CreateBuffer(Context& context, cl_mem_flags flag
   const bool in_place = used != nullptr ? access.uses_host_pointers : access.works_in_place;
   std::unique_ptr<BlockBacking> shared;
   if (session.has_shared_memory() && (in_place || access.pins_pages || context.cpu_only)) {
-    shared = used != nullptr ? HostBacking::Create(context, {used, size}, size, in_place)
-                             : BlockBacking::Create(context, flags, size, in_place);
+    shared = used != nullptr ? HostBacking::Create(Heap::Of(context), {used, size}, size, in_place)
+                             : BlockBacking::Create(Heap::Of(context), flags, size, in_place);
   }
   if (in_place && host != used) {
     const Unlocked unlocked;
@@ -83,13 +97,12 @@ std::shared_ptr<Memory> Memory::CreateBuffer(Context& context, cl_mem_flags flag
   } else if (shared) {
     buffer->backing = std::move(shared);
   } else {
-    buffer->backing = std::make_unique<DriverBacking>(size, used);
+    buffer->backing = std::make_unique<DriverBacking>(context, size, used);
   }
 
   wire::Call call;
   buffer->DescribeBuffer(call);
-  // OpenCL lets an allocation fail at first use. Programs that probe for memory ask for much.
-  if (session.memory_limited() || size > Heap::kMaxPooledBytes) {
+  if (AsksForMemory(session, size)) {
     context.Call(call);
   } else {
     session.Send(call);
@@ -115,6 +128,7 @@ std::shared_ptr<Memory> Memory::CreateSubBuffer(Memory& parent, cl_mem_flags fla
                                                 cl_buffer_region range) {
   auto buffer = std::make_shared<Memory>(*parent.context, CL_MEM_OBJECT_BUFFER, flags, range.size);
   buffer->parent = parent.Share();
+  buffer->has_relatives = parent.has_relatives = true;
   buffer->offset = range.origin;
   if (parent.host != nullptr) buffer->host = parent.host + range.origin;
   wire::Call call;
@@ -134,6 +148,7 @@ std::shared_ptr<Memory> Memory::CreateImage(Context& context, cl_mem_flags flags
   if (flags & CL_MEM_USE_HOST_PTR) image->host = static_cast<char*>(host);
   if (description.buffer != nullptr) {
     image->parent = From(description.buffer).Share();
+    image->has_relatives = image->parent->has_relatives = true;
     image->host = image->parent->host;
   }
   wire::Call call;
@@ -161,14 +176,24 @@ std::shared_ptr<Memory> Memory::CreateImage(Context& context, cl_mem_flags flags
   // A GPU has its own layout for images.
   if (!image->parent && image->host != nullptr && context.host_access.works_in_place &&
       context.cpu_only) {
-    if (image->PlaceOn(HostBacking::Create(context, image->HostBytes(), bytes, true),
+    if (image->PlaceOn(HostBacking::Create(Heap::Of(context), image->HostBytes(), bytes, true),
                        create_in_place))
       return image;
   } else {
-    image->backing = std::make_unique<DriverBacking>(bytes, image->host);
+    image->backing = std::make_unique<DriverBacking>(context, bytes, image->host);
   }
   image->Introduce(&create);
+  // As for a buffer, once the driver has taken an image of this kind.
+  const std::array<uint64_t, 4> kind = {flags, description.image_type,
+                                        shape.format.image_channel_order,
+                                        shape.format.image_channel_data_type};
+  if (!image->parent && !AsksForMemory(context.session, bytes) &&
+      context.tried_images.contains(kind)) {
+    context.session.Send(call);
+    return image;
+  }
   context.Call(call);
+  if (!image->parent) context.tried_images.insert(kind);
   return image;
 }
 

@@ -51,6 +51,8 @@ class Memory : public FindableObject<Memory, _cl_mem, CL_INVALID_MEM_OBJECT>, pu
   size_t pixel_bytes() const { return image ? image->pixel_bytes : 1; }
   // The device's own bytes, if this process has them.
   char* in_place() const;
+  // Comes before a map of that many bytes.
+  void PrepareMap(size_t bytes) MAY_UNLOCK;
   // Where the object's first byte is when mapped.
   char* MapBase();
   // The same byte in the shared twin, if the root's pages are adopted.
@@ -67,6 +69,8 @@ class Memory : public FindableObject<Memory, _cl_mem, CL_INVALID_MEM_OBJECT>, pu
   // Of a sub-buffer, an image of a buffer, or a buffer over shared virtual memory.
   std::shared_ptr<Memory> parent;
   size_t offset = 0;
+  // It is a sub-buffer or an image of a buffer, or has had one.
+  bool has_relatives = false;
   // A root's says where the bytes live.
   std::unique_ptr<Backing> backing;
   bool is_svm = false;

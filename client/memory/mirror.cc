@@ -1,56 +1,114 @@
 #include "client/memory/mirror.h"
 
 #include <cstring>
+#include <utility>
 
 #include "client/process/address_space.h"
+#include "client/process/parallel_copy.h"
+#include "client/process/threads.h"
 
 namespace clutch::client {
 namespace {
 
-// Writes no byte of `to` that has not changed in `from`, since its owner may be writing there.
-void CarryChanges(const char* from, char* agreed, char* to, size_t size) {
-  constexpr size_t kBlock = 1024;
-  for (size_t start = 0; start < size; start += kBlock) {
-    const size_t length = std::min(kBlock, size - start);
-    if (std::memcmp(from + start, agreed + start, length) == 0) continue;
-    for (size_t at = start; at < start + length; at += sizeof(uint64_t)) {
-      uint64_t now = 0;
-      uint64_t before = 0;
-      const auto load = [&](size_t bytes) {
-        std::memcpy(&now, from + at, bytes);
-        std::memcpy(&before, agreed + at, bytes);
-        std::memcpy(agreed + at, &now, bytes);
-      };
-      size - at >= sizeof now ? load(sizeof now) : load(size - at);
-      for (uint64_t changed = now ^ before; changed != 0;) {
-        const int shift = std::countr_zero(changed) & ~7;
-        to[at + shift / 8] = static_cast<char>(now >> shift);
-        changed &= ~(uint64_t{0xFF} << shift);
+using Bytes = char __attribute__((vector_size(16)));
+
+constexpr size_t kCompareBytes = 2048;
+// Below this, asking who else could be writing costs more than allowing for it.
+constexpr size_t kMinExclusiveBytes = size_t{32} << 10;
+
+Bytes LoadBytes(const char* at) {
+  Bytes bytes;
+  std::memcpy(&bytes, at, sizeof bytes);
+  return bytes;
+}
+
+// Each reads `from` only once, since its owner may be writing there. This one writes no byte of
+// `to` that has not changed in `from`, for the same reason.
+void CarryExactly(const char* from, char* agreed, char* to, size_t size) {
+  char unchanged = 0;
+  for (size_t at = 0; at < size; ++at) {
+    const char now = *static_cast<const volatile char*>(from + at);
+    *static_cast<volatile char*>(now != std::exchange(agreed[at], now) ? to + at : &unchanged) = now;
+  }
+}
+
+// With `exclusive`, nothing else writes to `to` meanwhile.
+void CarryChanges(const char* from, char* agreed, char* to, size_t size, bool exclusive) {
+  size_t at = 0;
+  for (; at + sizeof(Bytes) <= size; at += sizeof(Bytes)) {
+    const Bytes now = LoadBytes(from + at);
+    const Bytes changed = now != LoadBytes(agreed + at);
+    if (!exclusive) {
+      const int mask = __builtin_ia32_pmovmskb128(changed);
+      if (mask != 0xFFFF) {
+        if (mask != 0) CarryExactly(from + at, agreed + at, to + at, sizeof(Bytes));
+        continue;
       }
     }
+    const Bytes merged = (now & changed) | (LoadBytes(to + at) & ~changed);
+    std::memcpy(to + at, &merged, sizeof merged);
+    std::memcpy(agreed + at, &now, sizeof now);
   }
+  CarryExactly(from + at, agreed + at, to + at, size - at);
+}
+
+// Calls `work` for small pieces of the range, on several cores.
+void InPieces(size_t size, PartOfWork work) {
+  InParallel(size, [&](size_t start, size_t part) {
+    for (size_t at = start; at < start + part; at += kCompareBytes)
+      work(at, std::min(kCompareBytes, start + part - at));
+  });
 }
 
 }  // namespace
 
-Mirror::Mirror(std::span<char> host, char* twin, std::span<char> shared)
-    : host_(host), twin_(twin) {
-  static_assert(std::endian::native == std::endian::little);
+Mirror::Mirror(const RangeSet& downloads, std::span<char> host, char* twin, std::span<char> shared,
+               char* agreed)
+    : downloads_(downloads), host_(host), twin_(twin) {
   if (shared.empty()) shared = host.last(0);
-  for (const std::span<char> own :
-       {std::span(host.data(), shared.data()), std::span(End(shared), End(host))}) {
-    const char* start = twin + (own.data() - host.data());
-    if (!own.empty()) stretches_.push_back({own, {start, start + own.size()}});
+  const std::span head(host.data(), shared.data());
+  stretches_ = {{head, agreed}, {{End(shared), End(host)}, agreed + head.size()}};
+}
+
+void Mirror::Share(std::span<char> shared) {
+  char* const agreed = stretches_.front().agreed;
+  stretches_ = {{{host_.data(), shared.data()}, agreed},
+                {{End(shared), End(host_)}, agreed + (End(shared) - host_.data())}};
+}
+
+void Mirror::BeforeCommand(std::span<char> part) {
+  ToDevice(part);
+  ++running_commands_;
+}
+
+void Mirror::AfterCommand(std::span<char> part) {
+  --running_commands_;
+  Carry(part, false,
+        Overlap(stretches_.front().host, part).size() >= kMinExclusiveBytes &&
+            !downloads_.MayOverlap(part) && IsApplicationStopped());
+}
+
+void Mirror::ToDevice(std::span<char> part) {
+  if (std::exchange(filled_, true)) return Carry(part, true, running_commands_ == 0);
+  for (const auto& [own, agreed] : stretches_) {
+    InPieces(own.size(), [&](size_t at, size_t bytes) {
+      std::memcpy(agreed + at, &own[at], bytes);
+      std::memcpy(TwinOf(&own[at]), agreed + at, bytes);
+    });
   }
 }
 
-void Mirror::Carry(std::span<char> part, bool to_device) {
-  for (Stretch& stretch : stretches_) {
+void Mirror::Carry(std::span<char> part, bool to_device, bool exclusive) {
+  for (const Stretch& stretch : stretches_) {
     const std::span<char> own = Overlap(stretch.host, part);
     if (own.empty()) continue;
-    char* twin = twin_ + (own.data() - host_.data());
-    CarryChanges(to_device ? own.data() : twin, &stretch.agreed[own.data() - stretch.host.data()],
-                 to_device ? twin : own.data(), own.size());
+    char* const agreed = stretch.agreed + (own.data() - stretch.host.data());
+    const char* from = to_device ? own.data() : TwinOf(own.data());
+    char* to = to_device ? TwinOf(own.data()) : own.data();
+    InPieces(own.size(), [&](size_t at, size_t bytes) {
+      if (std::memcmp(from + at, agreed + at, bytes) != 0)
+        CarryChanges(from + at, agreed + at, to + at, bytes, exclusive);
+    });
   }
 }
 

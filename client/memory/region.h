@@ -1,12 +1,9 @@
-// Host memory that the worker has mapped, and the pools that hand out parts of it.
+// Host memory that the worker has mapped.
 #pragma once
 
-#include <map>
 #include <memory>
-#include <vector>
 
 #include "client/memory/copy_on_fork.h"
-#include "client/memory/range_allocator.h"
 #include "client/memory/shared_pages.h"
 
 namespace clutch::client {
@@ -17,8 +14,8 @@ class Region {
   // zero.
   static std::shared_ptr<Region> Create(Session& session, size_t size, uint64_t pin_for) MAY_UNLOCK;
 
-  Region(Session& session, SharedPages pages)
-      : id(session.NewId()), pages(std::move(pages)), session_(session) {}
+  Region(Session& session, size_t size, SharedPages pages)
+      : id(session.NewId()), size(size), pages(std::move(pages)), session_(session) {}
   ~Region() { session_.SendRelease(id); }
 
   // Null if only the worker has it.
@@ -27,6 +24,7 @@ class Region {
   CopyOnFork& copy_on_fork();
 
   const uint64_t id;
+  const size_t size;
   const SharedPages pages;
 
  private:
@@ -50,6 +48,7 @@ class Block {
   const std::shared_ptr<Region>& region() const { return region_; }
   size_t offset() const { return offset_; }
   size_t size() const { return size_; }
+  bool pooled() const { return pool_ != nullptr; }
   // Null if only the worker has it.
   char* data() const { return region_ && region_->data() ? region_->data() + offset_ : nullptr; }
   void Describe(wire::Place& place) const;
@@ -61,47 +60,15 @@ class Block {
   Pool* pool_ = nullptr;
 };
 
-// Cuts blocks from regions, which are made on demand. It must outlive its blocks.
-class Pool final : Session::Observer {
+// Where regions come from, and where they go when they are no longer needed.
+class RegionSource {
  public:
-  struct Shape {
-    // Between the two, a new region is as large as all the others together.
-    size_t min_region_bytes;
-    size_t max_region_bytes;
-    size_t max_regions;
-    size_t alignment;
-    uint64_t pin_for;
-    // Gives a large block's pages back at once, where they would count against a quota.
-    bool returns_pages = false;
-  };
+  // Of at least that size. Its bytes may be any that the job has had.
+  virtual std::shared_ptr<Region> Take(size_t size) MAY_UNLOCK = 0;
+  virtual void TakeBack(std::shared_ptr<Region> region) = 0;
 
-  Pool(Session& session, Shape shape) : Observer(session), session_(session), shape_(shape) {}
-
-  Block Allocate(size_t size) MAY_UNLOCK;
-  // Nothing if no region has room now.
-  Block TryAllocate(size_t size);
-  bool can_grow() const { return slabs_.size() + growing_ < shape_.max_regions; }
-  void Grow(size_t for_size = 0) MAY_UNLOCK;
-  // Called once a block is freed or a region added. It returns false if it needs none any more.
-  void WakeWhenFreed(std::function<bool()> wake) { waiting_.push_back(std::move(wake)); }
-
- private:
-  friend class Block;
-
-  struct Slab {
-    std::shared_ptr<Region> region;
-    RangeAllocator ranges;
-  };
-
-  void Free(const Region& region, size_t offset, size_t size);
-  void WakeNext();
-  void OnIdle() override;
-
-  Session& session_;
-  const Shape shape_;
-  std::map<uint64_t, Slab> slabs_;
-  size_t growing_ = 0;
-  std::deque<std::function<bool()>> waiting_;
+ protected:
+  ~RegionSource() = default;
 };
 
 }  // namespace clutch::client

@@ -15,17 +15,6 @@ constexpr size_t kMinParallelBytes = size_t{512} << 10;
 constexpr size_t kMinBlockBytes = size_t{128} << 10;
 constexpr int kMaxThreads = 8;
 
-using Copier = void (*)(char* to, const char* from, size_t bytes);
-
-void CopyAll(char* to, const char* from, size_t bytes) { std::memmove(to, from, bytes); }
-
-void CopyChanged(char* to, const char* from, size_t bytes) {
-  for (size_t at = 0; at < bytes; at += kPageBytes) {
-    const size_t length = std::min(kPageBytes, bytes - at);
-    if (std::memcmp(to + at, from + at, length) != 0) std::memcpy(to + at, from + at, length);
-  }
-}
-
 // Does one copy at a time. The caller takes blocks too, so a helper that wakes late costs nothing.
 class CopyPool {
  public:
@@ -39,11 +28,9 @@ class CopyPool {
 
   bool usable() const { return threads_ > 1 && fork_count_ == ForkCount(); }
 
-  bool TryCopy(Copier copier, char* to, const char* from, size_t bytes) {
+  bool TryWork(size_t bytes, const PartOfWork& work) {
     if (!usable() || taken_.exchange(true)) return false;
-    copier_ = copier;
-    to_ = to;
-    from_ = from;
+    work_ = &work;
     bytes_ = bytes;
     block_ = std::max(kMinBlockBytes, bytes / (8 * static_cast<size_t>(threads_))) & ~size_t{63};
     const int blocks = static_cast<int>((bytes + block_ - 1) / block_);
@@ -63,7 +50,7 @@ class CopyPool {
     for (int left = untaken_; left != 0;) {
       if (!untaken_.compare_exchange_weak(left, left - 1)) continue;
       const size_t offset = (left - 1) * block_;
-      copier_(to_ + offset, from_ + offset, std::min(block_, bytes_ - offset));
+      (*work_)(offset, std::min(block_, bytes_ - offset));
       if (--unfinished_ == 0) unfinished_.notify_one();
       left = untaken_;
     }
@@ -81,32 +68,38 @@ class CopyPool {
   const int threads_ = std::min(UsableCores(), kMaxThreads);
   std::atomic<bool> taken_ = false;
   Spinner caller_spinner_;
-  Copier copier_ = nullptr;
-  char* to_ = nullptr;
-  const char* from_ = nullptr;
+  const PartOfWork* work_ = nullptr;
   size_t bytes_ = 0;
   size_t block_ = 0;
   std::atomic<int> untaken_ = 0;
   std::atomic<int> unfinished_ = 0;
 };
 
-void Copy(Copier copier, char* to, const char* from, size_t bytes) {
-  if (bytes >= kMinParallelBytes && (to + bytes <= from || from + bytes <= to)) {
+}  // namespace
+
+void InParallel(size_t bytes, PartOfWork work) {
+  if (bytes >= kMinParallelBytes) {
     // No static's guard, which a fork could leave taken for good.
     static std::atomic<bool> wanted = false;
     static std::atomic<CopyPool*> pool = nullptr;
     if (pool == nullptr && !wanted.exchange(true)) pool = new CopyPool;
-    if (pool != nullptr && pool.load()->TryCopy(copier, to, from, bytes)) return;
+    if (pool != nullptr && pool.load()->TryWork(bytes, work)) return;
   }
-  copier(to, from, bytes);
+  work(0, bytes);
 }
 
-}  // namespace
-
-void ParallelCopy(char* to, const char* from, size_t bytes) { Copy(CopyAll, to, from, bytes); }
+void ParallelCopy(char* to, const char* from, size_t bytes) {
+  if (to + bytes > from && from + bytes > to) return void(std::memmove(to, from, bytes));
+  InParallel(bytes, [&](size_t at, size_t length) { std::memcpy(to + at, from + at, length); });
+}
 
 void ParallelUpdate(char* to, const char* from, size_t bytes) {
-  Copy(CopyChanged, to, from, bytes);
+  InParallel(bytes, [&](size_t start, size_t part) {
+    for (size_t at = start; at < start + part; at += kPageBytes) {
+      const size_t length = std::min(kPageBytes, start + part - at);
+      if (std::memcmp(to + at, from + at, length) != 0) std::memcpy(to + at, from + at, length);
+    }
+  });
 }
 
 }  // namespace clutch::client

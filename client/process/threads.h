@@ -25,6 +25,10 @@ class SignalsBlocked {
 
 void StartThread(const char* name, std::function<void()> body);
 
+// Whether none of the application's code can run while this thread holds the lock: it is the
+// application's only one, and no callback is under way.
+bool IsApplicationStopped();
+
 // A thread that runs tasks in order. It starts at its first use, and anew in a forked child.
 class TaskThread {
  public:

@@ -239,7 +239,9 @@ void Kernel::Launch(cl_command_type type, Queue& queue, WorkSizes sizes, const W
     if (argument.kind == wire::Argument::kSampler) {
       command->Keep(std::move(object));
     } else {
-      command->Use(*static_cast<Memory*>(object.get()));
+      Memory& memory = *static_cast<Memory*>(object.get());
+      memory.root().backing->PrepareLaunch();
+      command->Use(memory);
     }
   }
   for (const void* pointer : svm_pointers) {

@@ -83,7 +83,7 @@ void Command::Use(Memory& memory, size_t offset, size_t size) {
   Keep(memory.Share());
   if (root.creation_error != CL_SUCCESS) memory_error_ = root.creation_error;
   const Mirror* mirror = root.backing->mirror();
-  if (mirror == nullptr) return;
+  if (mirror == nullptr || size == 0) return;
   const std::span<char> rest = mirror->host().subspan(memory.offset_in_root() + offset);
   host_uses_.push_back(
       {root.backing.get(), rest.first(std::min({size, memory.size - offset, rest.size()}))});
@@ -98,7 +98,7 @@ bool Command::Start() {
       return false;
     }
   }
-  for (const auto& [backing, bytes] : host_uses_) backing->mirror()->ToDevice(bytes);
+  for (const auto& [backing, bytes] : host_uses_) backing->mirror()->BeforeCommand(bytes);
   return started_ = true;
 }
 
@@ -224,7 +224,7 @@ void Command::CompleteTimes() {
 void Command::OnFinish() {
   // A job that is lost may be leaving at exit, when the application has freed its memory.
   if (started_ && !session().lost()) {
-    for (const auto& [backing, bytes] : host_uses_) backing->mirror()->ToHost(bytes);
+    for (const auto& [backing, bytes] : host_uses_) backing->mirror()->AfterCommand(bytes);
   }
   host_uses_.clear();
   Conclude();

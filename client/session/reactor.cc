@@ -163,8 +163,9 @@ void Reactor::RunBackground() {
     if (active_ || idle_ticks == 0) owner_.OnTick();
     idle_ticks = std::exchange(active_, false) ? 0 : idle_ticks + 1;
     if (idle_ticks == kTicksUntilIdle) {
+      idle_ = true;
       owner_.OnIdle();
-      active_ = false;
+      idle_ = active_ = false;
     }
   }
   const auto unused = [this] { return tasks_.empty() && listener_ == nullptr; };

@@ -63,6 +63,9 @@ class Reactor {
     tasks_.push_back({group, std::move(task)});
   }
 
+  // Whether the owner is in OnIdle().
+  bool idle() const { return idle_; }
+
   // After a change that may end a wait, or bring a waiter a task.
   void WakeWaiters();
   // After a change that may need the background thread.
@@ -123,6 +126,7 @@ class Reactor {
 
   enum class Background { kAwake, kNapping, kParked } background_ = Background::kAwake;
   bool active_ = false;
+  bool idle_ = false;
 };
 
 }  // namespace clutch::client

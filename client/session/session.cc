@@ -224,6 +224,7 @@ void Session::Lose(const std::string& cause) {
 }
 
 void Session::OnTick() {
+  for (Observer* observer : observers_) observer->OnTick();
   wire::Call call;
   listener_->Describe(*call.mutable_client_state());
   if (std::string bytes = call.client_state().SerializeAsString(); bytes != reported_state_) {

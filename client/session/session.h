@@ -54,6 +54,8 @@ class Session final : public Attachments<Session>, Reactor::Owner, ForkObserver 
     Observer& operator=(const Observer&) = delete;
 
     virtual void OnEnded(const std::string& /*line*/) {}
+    // Twenty times a second while there is activity.
+    virtual void OnTick() {}
     // Time to give back what is kept for reuse.
     virtual void OnIdle() {}
 

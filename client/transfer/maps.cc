@@ -16,7 +16,7 @@ std::shared_ptr<Transfer> Transfer::ForMap(cl_command_type type, Direction direc
   char* const visible = memory.MapBase() + offset;
   char* const host = adoption != nullptr ? memory.TwinBase() + offset : visible;
   auto transfer = std::make_shared<Transfer>(type, direction, memory, Corner{map.origin},
-                                             map.extent, HostBox{host, pitches});
+                                             map.extent, HostBox{host, pitches}, mirrored);
   transfer->visible_ = {visible, transfer->visible_.size()};
   transfer->moves_bytes_ = moves_bytes && !mirrored &&
                            (memory.in_place() == nullptr || memory.in_place() + offset != host);
@@ -30,6 +30,9 @@ std::shared_ptr<Transfer> Transfer::ForMap(cl_command_type type, Direction direc
 void Transfer::EnqueueMap(cl_command_type type, Queue& queue, Memory& memory, cl_map_flags flags,
                           const Sizes& origin, const Sizes& extent, const WaitList& waits,
                           bool blocking, cl_event* event, void** pointer) {
+  // Another thread may release it during the call.
+  const std::shared_ptr<Memory> alive = memory.Share();
+  memory.PrepareMap(Volume(extent) * memory.pixel_bytes());
   const bool downloads = !(flags & CL_MAP_WRITE_INVALIDATE_REGION);
   Memory::Map map = {origin, extent, flags != CL_MAP_READ};
   if (downloads && !memory.session.has_shared_memory() && !memory.image &&
@@ -39,8 +42,6 @@ void Transfer::EnqueueMap(cl_command_type type, Queue& queue, Memory& memory, cl
   }
   const auto transfer = ForMap(type, Direction::kDownload, memory, map, downloads);
   *pointer = transfer->visible_.data();
-  // Another thread may release it during a blocking call.
-  const std::shared_ptr<Memory> alive = memory.Share();
   queue.Enqueue(transfer, waits, blocking, event);
   memory.maps.emplace(*pointer, map);
 }

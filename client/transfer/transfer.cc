@@ -5,7 +5,7 @@
 namespace clutch::client {
 
 Transfer::Transfer(cl_command_type type, Direction direction, Memory& memory, const Corner& device,
-                   const Sizes& extent, const HostBox& host)
+                   const Sizes& extent, const HostBox& host, bool mirrored)
     : Command(type),
       direction_(direction),
       memory_(memory.Share()),
@@ -13,12 +13,13 @@ Transfer::Transfer(cl_command_type type, Direction direction, Memory& memory, co
       extent_(extent),
       host_(host),
       bytes_(Volume(extent) * memory.pixel_bytes()),
+      fills_host_(!uploads() && !mirrored),
       visible_(host.data, host.pitches.SpanOf(InBytes(extent))),
       moves_bytes_(bytes_ != 0) {
   if (memory.image) {
     Use(memory);
   } else {
-    Use(memory, device.pitches.OffsetOf(device.origin), device.pitches.SpanOf(extent));
+    Use(memory, device.pitches.OffsetOf(device.origin), mirrored ? 0 : device.pitches.SpanOf(extent));
   }
 }
 
@@ -48,7 +49,7 @@ void Transfer::Begin() {
     moves_bytes_ = false;
     adoption_ = nullptr;
   }
-  if (!uploads()) heap().downloads.Add(visible_);
+  if (fills_host_) heap().downloads.Add(visible_);
   if (uploads() && adoption_ != nullptr) adoption_->CopyEdges(visible_, false);
   if (!moves_bytes_) {
     route_ = Route::kNothing;
@@ -155,7 +156,7 @@ bool Transfer::OnRequestEnded(PendingRequest pending, std::span<const char> payl
 }
 
 void Transfer::Conclude() {
-  if (route_ != Route::kUndecided && !uploads()) {
+  if (route_ != Route::kUndecided && fills_host_) {
     if (adoption_ != nullptr && error() == 0) adoption_->CopyEdges(visible_, true);
     heap().downloads.Remove(visible_);
   }

@@ -20,8 +20,9 @@ struct HostBox {
 
 class Transfer : public Command {
  public:
+  // `mirrored` is for a map or unmap of memory that other commands keep current.
   Transfer(cl_command_type type, Direction direction, Memory& memory, const Corner& device,
-           const Sizes& extent, const HostBox& host);
+           const Sizes& extent, const HostBox& host, bool mirrored = false);
   ~Transfer() override;
 
   // Gives a new object the contents that it was created with, unless it has them in place.
@@ -73,6 +74,8 @@ class Transfer : public Command {
   const Sizes extent_;
   const HostBox host_;
   const size_t bytes_;
+  // It writes to the application's memory.
+  const bool fills_host_;
   // What the application sees of the box. It differs from `host_` for a map of adopted pages.
   std::span<char> visible_;
   const Adoption* adoption_ = nullptr;

@@ -60,8 +60,11 @@ class Job {
   bool worker_ready() const { return worker_ready_; }
   const WorkerProcess& worker() const { return *worker_; }
   worker::StatusPage& status() const { return worker_->status(); }
-  // For reports: its own claim, unless it has a memory quota.
-  uint64_t ShownBytes() const { return memory_limited_ ? reserved_bytes : status().memory_bytes; }
+  // For reports: its own claim, unless it has a memory quota, less what it keeps for reuse.
+  uint64_t ShownBytes() const {
+    const uint64_t held = memory_limited_ ? reserved_bytes : status().memory_bytes;
+    return held - std::min<uint64_t>(held, status().spare_bytes);
+  }
   // The larger of its host and device memory, by the kernel's accounts.
   uint64_t MeasuredBytes(const Footprint& footprint) const {
     return std::max(footprint.host_bytes, KernelMemoryBytes().value_or(0));

@@ -4,6 +4,8 @@
 
 #include <thread>
 
+#include <ranges>
+
 #include "absl/strings/ascii.h"
 #include "daemon/config/log.h"
 #include "gpu-backend/opencl/driver.h"
@@ -125,6 +127,21 @@ void JobTable::Supervise(std::shared_ptr<Job> job) {
   changed_.notify_all();
 }
 
+void JobTable::ReclaimSpares(const Job& asking, MutexLock& lock, const std::function<bool()>& fits) {
+  const auto keepers = [&]() REQUIRES_LOCK(mutex_) {
+    return jobs_ | std::views::values | std::views::filter([&](const std::shared_ptr<Job>& job) {
+             return job.get() != &asking && job->terms.caller.tenant == asking.terms.caller.tenant &&
+                    job->status().spare_bytes != 0;
+           });
+  };
+  wire::ToWorker request;
+  request.set_drop_spares(true);
+  for (const std::shared_ptr<Job>& job : keepers()) job->worker().Send(request).IgnoreError();
+  const auto deadline = std::chrono::steady_clock::now() + 2s;
+  while (!fits() && !keepers().empty() && std::chrono::steady_clock::now() < deadline)
+    changed_.wait_for(lock, 5ms);
+}
+
 bool JobTable::Reserve(Job& job, uint64_t bytes) {
   const std::string& tenant = job.terms.caller.tenant;
   const std::optional<uint64_t> quota = settings_.Get()->QuotaOf(tenant).memory;
@@ -139,8 +156,9 @@ bool JobTable::Reserve(Job& job, uint64_t bytes) {
     return total <= *quota;
   };
   MutexLock lock(mutex_);
+  if (!fits()) ReclaimSpares(job, lock, fits);
   if (AwaitRoom(tenant, lock, fits)) {
-    job.reserved_bytes = bytes;
+    if (job.reserved_bytes.exchange(bytes) > bytes) changed_.notify_all();
     return true;
   }
   Refused(absl::StrCat("job ", job.terms.id, " of ", tenant),
@@ -218,7 +236,7 @@ uint64_t JobTable::QuotaLeft(const std::string& tenant) const {
   uint64_t left = *quota;
   for (const auto& job : Running()) {
     if (job->terms.caller.tenant == tenant && !job->ending())
-      left -= std::min<uint64_t>(left, job->reserved_bytes);
+      left -= std::min(left, job->ShownBytes());
   }
   return left;
 }

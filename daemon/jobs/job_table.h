@@ -60,6 +60,9 @@ class JobTable {
                                              bool shared_memory, uint64_t id);
   void Supervise(std::shared_ptr<Job> job);
   bool Reserve(Job& job, uint64_t bytes);
+  // Has the tenant's other jobs give up what they keep for reuse, and waits a little for that.
+  void ReclaimSpares(const Job& asking, MutexLock& lock, const std::function<bool()>& fits)
+      REQUIRES_LOCK(mutex_);
   // Waits a little for `fits`, if one of the tenant's jobs is on its way out.
   bool AwaitRoom(const std::string& tenant, MutexLock& lock, const std::function<bool()>& fits)
       REQUIRES_LOCK(mutex_);

@@ -25,6 +25,8 @@ struct StatusPage {
 
   // Written by the worker.
   alignas(128) std::atomic<uint64_t> memory_bytes;
+  // The part of that which is only kept for reuse.
+  std::atomic<uint64_t> spare_bytes;
   // Bit N - 1 stands for device N.
   std::atomic<uint64_t> devices;
   std::atomic<uint64_t> busy_devices;

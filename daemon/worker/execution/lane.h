@@ -50,6 +50,9 @@ struct Lane {
   // Null if the driver refused it, and then every command fails with `refusal`.
   std::shared_ptr<gpu::Queue> queue;
   absl::Status refusal;
+  bool profiling = false;
+  // Otherwise it is a sibling's.
+  bool owns_queue = true;
 
   uint64_t submitted = 0;
   std::deque<Command> running;
@@ -73,6 +76,8 @@ struct Lane {
 };
 
 Created<Lane> Create(const wire::CreateLane& request, Scope& scope);
+// Leaves a released lane's queue to the next, since a driver takes long to make one.
+void KeepQueue(Lane& lane);
 
 using LaneList = std::vector<std::shared_ptr<Lane>>;
 

@@ -29,6 +29,8 @@ Created<Context> Create(const wire::CreateContext& request, Scope& scope) {
     context->cpu_only &= gpu::IsCpu(device->handle);
     scope.daemon.status().devices |= device->bit;
   }
+  context->memory_bytes = gpu::QueryValue<cl_ulong>(gpu::Api(handles.front()).clGetDeviceInfo,
+                                                    handles.front(), CL_DEVICE_GLOBAL_MEM_SIZE);
   context->quirks = gpu::QuirksOf(handles.front());
   std::vector<cl_context_properties> properties;
   for (const auto& [name, value] : request.properties()) {
@@ -74,6 +76,7 @@ absl::Status Handle(const wire::TryFlags& request, Scope& scope) {
 
 absl::Status QueryFreeMemory(uint64_t device_id, Scope& scope) {
   ASSIGN_OR_RETURN(const auto device, scope.objects.Get<Device>(device_id));
+  scope.spares.DropAll();
   std::optional<FreeMemory> free = gpu::QueryFreeMemory(device->handle);
   if (!free) return gpu::Check(CL_INVALID_VALUE, "clGetDeviceInfo");
   free->LimitTo(scope.daemon.QuotaLeft());

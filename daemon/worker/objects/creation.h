@@ -5,6 +5,7 @@
 #include "daemon/worker/objects/daemon_link.h"
 #include "gpu-backend/opencl/driver.h"
 #include "proto/transport/ring.h"
+#include "daemon/worker/objects/spare_memory.h"
 
 namespace clutch::worker {
 
@@ -13,6 +14,7 @@ struct Scope {
   Objects& objects;
   Accounts& accounts;
   DaemonLink& daemon;
+  SpareMemory& spares;
   RingReader& descriptors;
   wire::Answer& answer;
   // Whether the client waits for the answer.

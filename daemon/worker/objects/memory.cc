@@ -142,9 +142,10 @@ Created<Memory> Create(const wire::CreateBuffer& request, Scope& scope) {
     return memory;
   }
 
-  ASSIGN_OR_RETURN(memory->charge, scope.daemon.ChargeMemory(memory->bytes));
   if (request.has_region())
     RETURN_IF_ERROR(PlaceInRegion(*memory, request.region(), memory->bytes, scope));
+  if (scope.spares.Reuse(*memory)) return memory;
+  ASSIGN_OR_RETURN(memory->charge, scope.daemon.ChargeMemory(memory->bytes));
   RETURN_IF_ERROR(request.has_region() ? Allocate(*memory) : AllocateCleared(*memory));
   if (memory->clearing && !memory->clearing->started &&
       (request.flags() & (CL_MEM_COPY_HOST_PTR | CL_MEM_USE_HOST_PTR))) {
@@ -176,6 +177,7 @@ Created<Memory> Create(const wire::CreateSvm& request, Scope& scope) {
     ASSIGN_OR_RETURN(const size_t sealed, SealedSize(files));
     RETURN_IF_ERROR(CheckRange(0, page_bytes, sealed));
   }
+  scope.spares.DropAll();
   ASSIGN_OR_RETURN(memory->charge, scope.daemon.ChargeMemory(memory->bytes));
   // Intel's driver refuses a buffer over it that allows more than it does.
   const cl_svm_mem_flags flags =
@@ -224,7 +226,9 @@ Created<Memory> Create(const wire::CreateImage& request, Scope& scope) {
     RETURN_IF_ERROR(SetParent(*memory, request.parent(), scope));
   } else if (request.has_region()) {
     RETURN_IF_ERROR(PlaceInRegion(*memory, request.region(), PitchedBytes(request), scope));
-  } else if (!memory->context->cpu_only) {
+  }
+  if (request.parent() == 0 && scope.spares.Reuse(*memory)) return memory;
+  if (request.parent() == 0 && !request.has_region() && !memory->context->cpu_only) {
     ASSIGN_OR_RETURN(zeros, Zeros(pixels * kLargestPixel));
   }
   RETURN_IF_ERROR(Allocate(*memory, zeros.data()));
@@ -244,6 +248,7 @@ Created<Memory> Create(const wire::CreatePipe& request, Scope& scope) {
   const uint64_t bytes = uint64_t{request.packet_size()} * request.max_packets();
   ASSIGN_OR_RETURN(auto memory, NewMemory(request, "pipe", bytes, scope));
   if (memory->context->version < 200) return gpu::Check(CL_INVALID_OPERATION, "clCreatePipe");
+  scope.spares.DropAll();
   ASSIGN_OR_RETURN(memory->charge, scope.daemon.ChargeMemory(bytes));
   RETURN_IF_ERROR(Allocate(*memory));
   return memory;

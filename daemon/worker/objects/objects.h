@@ -36,7 +36,12 @@ struct Context {
   int version = 0;
   // Memory of a CPU device comes from this process, where no other job has ever been.
   bool cpu_only = false;
+  // Of its first device.
+  uint64_t memory_bytes = 0;
   gpu::Quirks quirks;
+  // Those of released lanes, by their device and whether they profile.
+  absl::flat_hash_map<std::pair<cl_device_id, bool>, std::vector<std::shared_ptr<gpu::Queue>>>
+      spare_queues;
   absl::flat_hash_map<cl_device_id, gpu::Queue> clearing_queues;
   std::shared_ptr<gpu::Queue> pinning_queue;
   // Set if this was a device's spare context. Only the builder's thread uses it.
@@ -72,6 +77,8 @@ struct Memory {
   std::shared_ptr<Context> context;
   const char* kind = "buffer";
   uint64_t bytes = 0;
+  // A handle that is reused can be larger, by this much.
+  uint64_t excess_bytes = 0;
   // Nonzero for images.
   size_t pixel_bytes = 0;
   std::span<char> svm;
@@ -149,6 +156,16 @@ class Objects {
 
   absl::StatusOr<std::shared_ptr<Memory>> GetMemory(uint64_t id, const Context& context) const;
 
+  // Null if the id is of another type.
+  template <typename T>
+  T* Find(uint64_t id) const {
+    const auto found = entries_.find(id);
+    return found != entries_.end() && found->second.type == &kType<T>
+               ? static_cast<T*>(found->second.object.get())
+               : nullptr;
+  }
+  // Whether nothing but the id keeps the object.
+  bool IsOnlyOwner(uint64_t id) const { return entries_.at(id).object.use_count() == 1; }
   absl::Status Release(uint64_t id);
 
   template <typename T, typename Visit>

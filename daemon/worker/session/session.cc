@@ -23,6 +23,8 @@ template <typename Request>
 absl::Status Add(const Request& request, Scope& scope) {
   RETURN_IF_ERROR(scope.objects.Claim(request.id()));
   auto object = Create(request, scope);
+  if (gpu::ClCode(object.status()) == CL_MEM_OBJECT_ALLOCATION_FAILURE && scope.spares.DropAll())
+    object = Create(request, scope);
   if (object.ok()) {
     scope.objects.Put(request.id(), *std::move(object));
     return absl::OkStatus();
@@ -91,6 +93,7 @@ absl::StatusOr<bool> Session::ServeOthers() {
   if (channel_.backlog_bytes() > kMaxBacklogBytes) {
     return absl::ResourceExhaustedError("the client does not read its answers");
   }
+  spares_.DropExpired();
   bool served = std::exchange(moved_, false);
   if (!served || lanes_.overdue()) served |= lanes_.Poll();
   while (builder_.has_finished()) {
@@ -127,8 +130,8 @@ bool Session::Wait(Channel::Snapshot seen) {
                                                : has_gpu_ ? 10ms
                                                           : 100ms);
   const bool watching = lanes_.running() != 0 || paused_;
-  if (!channel_.Sleep(seen, {&driver, &builder, &daemon}, watching ? nap_ : -1us).ok())
-    return false;
+  const std::chrono::microseconds timeout = watching ? nap_ : spares_.empty() ? -1us : 100ms;
+  if (!channel_.Sleep(seen, {&driver, &builder, &daemon}, timeout).ok()) return false;
   if (driver.readable) Lanes::ClearWaker();
   if (builder.readable) builder_.waker().Clear();
   if (daemon.readable) daemon_.status().control_pending = true;
@@ -174,7 +177,7 @@ absl::Status Session::Dispatch(const wire::Request& request) {
   if (request.has_command() && number == 0) return Submit(request.command(), false);
   const wire::Call& call = request.call();
   wire::Answer answer;
-  Scope scope = {objects_, accounts_, daemon_, channel_.in(), answer, number != 0};
+  Scope scope = {objects_, accounts_, daemon_, spares_, channel_.in(), answer, number != 0};
   const bool for_builder = call.has_build() || call.has_get_binaries();
   const absl::Status result = request.has_command() ? Submit(request.command(), true)
                               : for_builder
@@ -186,7 +189,7 @@ absl::Status Session::Dispatch(const wire::Request& request) {
 absl::Status Session::Perform(const wire::Call& request, Scope& scope) {
   switch (request.body_case()) {
     case wire::Call::kRelease:
-      return objects_.Release(request.release());
+      return Release(request.release());
     case wire::Call::kPing:
       // The client may be waiting for room to send more descriptors. None has the key zero.
       return channel_.in().TakeDescriptors(0).status();
@@ -238,6 +241,16 @@ absl::Status Session::Perform(const wire::Call& request, Scope& scope) {
   }
 }
 
+// The client releases an object only once its commands have ended.
+absl::Status Session::Release(uint64_t id) {
+  if (Memory* memory = objects_.Find<Memory>(id); memory != nullptr && objects_.IsOnlyOwner(id))
+    spares_.Keep(*memory);
+  if (Lane* lane = objects_.Find<Lane>(id); lane != nullptr && objects_.IsOnlyOwner(id))
+    KeepQueue(*lane);
+  if (const Context* context = objects_.Find<Context>(id)) spares_.DropOf(*context);
+  return objects_.Release(id);
+}
+
 absl::Status Session::Answer(uint64_t number, const absl::Status& result, wire::Answer& answer) {
   if (!result.ok()) {
     const std::optional<cl_int> code = gpu::ClCode(result);
@@ -261,6 +274,7 @@ void Session::AnswerDaemon(const wire::ToWorker& question) {
   } else if (question.has_trace()) {
     *answer.mutable_spans() = accounts_.TakeSpans(question.trace());
   } else {
+    if (question.has_drop_spares()) spares_.DropAll();
     return;
   }
   daemon_.Send(answer);

@@ -23,6 +23,7 @@ class Session {
   absl::Status Dispatch(const wire::Request& request);
   absl::Status Submit(const wire::Command& request, bool answered);
   absl::Status Perform(const wire::Call& request, Scope& scope);
+  absl::Status Release(uint64_t id);
   absl::Status Answer(uint64_t number, const absl::Status& result, wire::Answer& answer);
   void AnswerDaemon(const wire::ToWorker& question);
   bool MustPause() const;
@@ -33,6 +34,7 @@ class Session {
   DaemonLink& daemon_;
   Accounts accounts_;
   Objects objects_;
+  SpareMemory spares_{daemon_};
   Lanes lanes_;
   Builder builder_;
   Spinner spinner_;
