@@ -11,8 +11,10 @@ namespace clutch::test {
 
 class Link {
  public:
-  // `delay` applies in each direction.
-  explicit Link(int target_port, std::chrono::microseconds delay = {});
+  // `delay` and the rate apply in each direction. All connections share the rate, and a sender that
+  // outruns it is held back. Zero is no limit.
+  explicit Link(int target_port, std::chrono::microseconds delay = {},
+                int64_t bytes_per_second = 0);
   ~Link();
 
   int port() const { return port_; }
@@ -32,6 +34,7 @@ class Link {
 
   const int target_port_;
   const std::chrono::microseconds delay_;
+  const int64_t bytes_per_second_;
   Fd listener_;
   int port_ = 0;
   std::atomic<bool> stopping_ = false;
