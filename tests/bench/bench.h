@@ -144,6 +144,8 @@ class Rows {
 
 void AddCalls(const Gpu& gpu, Rows& rows);
 void AddHabits(const Gpu& gpu, Rows& rows);
+void AddTracedHabits(const Gpu& gpu, Rows& rows);
 void AddFeatures(const Gpu& gpu, Rows& rows);
+void AddStreams(const Gpu& gpu, Rows& rows);
 
 }  // namespace clutch::test

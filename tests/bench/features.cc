@@ -1,4 +1,7 @@
 // The less common parts of the API, and how costs grow with size and number.
+#include <sys/mman.h>
+#include <unistd.h>
+
 #include <atomic>
 
 #include "tests/bench/bench.h"
@@ -76,6 +79,22 @@ double SubBuffer(const Gpu& gpu) {
   });
   Check(gpu.Download(parent)[range.origin / kWord] == launches);
   return time;
+}
+
+// A small launch on 64 MiB of the host's memory that other processes may have mapped too.
+double SharedMapping(const Gpu& gpu) {
+  constexpr size_t kBytes = 64 * kMiB;
+  void* host = mmap(nullptr, kBytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+  Check(host != MAP_FAILED);
+  const auto unmap = [](void* address) { munmap(address, kBytes); };
+  const std::unique_ptr<void, decltype(unmap)> mapping(host);
+  Counter counter(gpu);
+  counter.word = cl::Buffer(gpu.context, CL_MEM_USE_HOST_PTR, kBytes, host);
+  counter.kernel.setArg(0, counter.word);
+  return Median(counter, [&] {
+    counter.Add(1);
+    counter.queue.finish();
+  });
 }
 
 double CachedBuild(const Gpu& gpu) {
@@ -192,6 +211,7 @@ void AddFeatures(const Gpu& gpu, Rows& rows) {
   rows.Add("new_buffer_10m", [&] { return NewBuffer(gpu, 10'000'000); });
   rows.Add("new_buffer_100m", [&] { return NewBuffer(gpu, 100'000'000); });
   rows.Add("sub_buffer", [&] { return SubBuffer(gpu); });
+  rows.Add("shared_mapping", [&] { return SharedMapping(gpu); });
   rows.Add("callback", [&] { return Callback(gpu); });
   rows.Add("build_cached", [&] { return CachedBuild(gpu); });
   rows.Add("info_query", [&] { return InfoQuery(gpu); });
@@ -204,6 +224,8 @@ void AddFeatures(const Gpu& gpu, Rows& rows) {
   }
   rows.Add("waiting_cpu", [&] { return WaitingCpu(gpu); });
   rows.AddIfNamed("steady", [&] { return Steady(gpu); });
+  // A job that does nothing, for tools/bench to look at.
+  rows.AddIfNamed("idle", [] { return MicrosecondsOf([] { sleep(4); }); });
 }
 
 }  // namespace clutch::test

@@ -1,93 +1,8 @@
 // What programs do again and again. The kernels are fast, so that the runtime's cost shows.
-#include "tests/bench/bench.h"
+#include "tests/bench/film.h"
 
 namespace clutch::test {
 namespace {
-
-constexpr size_t kFrameWords = size_t{1920} * 1080;
-constexpr size_t kFrameBytes = kFrameWords * kWord;
-// Every launch has this group size, so that a CPU driver compiles each kernel once.
-constexpr size_t kGroup = 256;
-constexpr size_t kSmallWords = 4 * kGroup;
-
-constexpr char kFilters[] = R"(
-kernel void brighten(global const uint* in, global uint* out, uint by) {
-  out[get_global_id(0)] = in[get_global_id(0)] + by;
-}
-kernel void sum(global const uint* in, global uint* sums, uint by) {
-  uint total = by;
-  for (uint i = 0; i < 64; ++i) total += in[i * get_global_size(0) + get_global_id(0)];
-  sums[get_global_id(0)] = total;
-}
-#ifdef __IMAGE_SUPPORT__
-kernel void brighten_image(read_only image2d_t in, write_only image2d_t out, uint by) {
-  const int2 at = (int2)(get_global_id(0), get_global_id(1));
-  write_imageui(out, at, read_imageui(in, at) + by);
-}
-#endif
-)";
-
-// A stream of frames and a filter for them. From one frame to the next, every word of the input and
-// of the result changes, so nothing stale passes for right.
-class Film {
- public:
-  explicit Film(const Gpu& gpu, const char* filter = "brighten")
-      : gpu_(gpu),
-        frames_{Noise(kFrameWords, 1), Noise(kFrameWords, 2)},
-        kernel_(gpu.Build(kFilters), filter) {}
-
-  cl_uint* Next() { return frames_[++number_ % 2].data(); }
-  // For a row whose input stays on the device: only the filter changes.
-  void Again() { number_ += 2; }
-  cl_uint number() const { return number_; }
-
-  cl::Buffer NewBuffer(cl_mem_flags flags = 0, void* host = nullptr) const {
-    return {gpu_.context, flags, kFrameBytes, host};
-  }
-
-  cl::Kernel& Bind(const cl::Memory& in, const cl::Memory& out) {
-    kernel_.setArg(0, in);
-    kernel_.setArg(1, out);
-    kernel_.setArg(2, number_);
-    return kernel_;
-  }
-  void Filter(const cl::Buffer& in, const cl::Buffer& out, size_t words = kFrameWords) {
-    gpu_.queue.enqueueNDRangeKernel(Bind(in, out), cl::NullRange, words, kGroup);
-  }
-
-  // Looks at a few words, others each time, since all would take longer than the habit does.
-  void Verify(const cl_uint* result, cl_uint passes = 1, size_t words = kFrameWords,
-              cl_uint frames_ago = 0) const {
-    const cl_uint number = number_ - frames_ago;
-    for (size_t i = 0; i < 16; ++i) {
-      const size_t at = i == 0 ? words - 1 : (i * words / 15 + size_t{number} * 1031) % words;
-      Check(result[at] == frames_[number % 2][at] + passes * number);
-    }
-  }
-  void ReadAndVerify(const cl::Buffer& buffer, cl_uint passes = 1, size_t words = kFrameWords) {
-    gpu_.queue.enqueueReadBuffer(buffer, CL_TRUE, 0, words * kWord, result_.data());
-    Verify(result_.data(), passes, words);
-  }
-  // Returns once the buffer is the device's again.
-  void MapAndVerify(const cl::Buffer& buffer) const {
-    cl_uint* words = Map(gpu_.queue, buffer, CL_MAP_READ, kFrameBytes);
-    Verify(words);
-    gpu_.queue.enqueueUnmapMemObject(buffer, words);
-    gpu_.queue.finish();
-  }
-  void MapAndFill(const cl::Buffer& buffer) {
-    cl_uint* words = Map(gpu_.queue, buffer, CL_MAP_WRITE, kFrameBytes);
-    std::copy_n(Next(), kFrameWords, words);
-    gpu_.queue.enqueueUnmapMemObject(buffer, words);
-  }
-
- private:
-  const Gpu& gpu_;
-  Words frames_[2];
-  Words result_ = Words(kFrameWords);
-  cl::Kernel kernel_;
-  cl_uint number_ = 0;
-};
 
 // OpenCV's Mat::getUMat wraps the caller's arrays for one launch.
 double WrapOnce(const Gpu& gpu) {
@@ -134,26 +49,14 @@ double NewCopyHost(const Gpu& gpu) {
   });
 }
 
-// A frame in pixels of 16 bytes: a CPU driver takes as long for a small one.
-constexpr cl::array<size_t, 3> kPixels = {960, 540, 1};
-
-cl::Image2D NewImage(const Gpu& gpu) {
-  return {gpu.context, 0, {CL_RGBA, CL_UNSIGNED_INT32}, kPixels[0], kPixels[1]};
-}
-
-void FilterImage(const Gpu& gpu, Film& film, const cl::Image& in, const cl::Image& out) {
-  gpu.queue.enqueueNDRangeKernel(film.Bind(in, out), cl::NullRange, {kPixels[0], kPixels[1]},
-                                 {64, 4});
-}
-
 double NewImages(const Gpu& gpu) {
   Film film(gpu, "brighten_image");
   Words result(kFrameWords);
   return Median([&] {
-    const cl::Image2D in = NewImage(gpu);
-    const cl::Image2D out = NewImage(gpu);
+    const cl::Image2D in = film.NewImage(kPixels);
+    const cl::Image2D out = film.NewImage(kPixels);
     gpu.queue.enqueueWriteImage(in, CL_FALSE, {}, kPixels, 0, 0, film.Next());
-    FilterImage(gpu, film, in, out);
+    film.FilterImage(in, out);
     gpu.queue.enqueueReadImage(out, CL_TRUE, {}, kPixels, 0, 0, result.data());
     film.Verify(result.data());
   });
@@ -333,7 +236,7 @@ void AddHabits(const Gpu& gpu, Rows& rows) {
   rows.Add("habit_new_copy_host", [&] { return NewCopyHost(gpu); });
   rows.Add("habit_new_images", [&] { return NewImages(gpu); });
   rows.Add("habit_temporary_large", [&] { return Temporaries(gpu, kFrameWords); });
-  rows.Add("habit_temporary_small", [&] { return Temporaries(gpu, kSmallWords); });
+  rows.Add("habit_temporary_small", [&] { return Temporaries(gpu, 4 * kGroup); });
   rows.Add("habit_temporary_varied", [&] { return Temporaries(gpu, kFrameWords, true); });
   rows.Add("habit_eight_threads", [&] { return EightThreads(gpu); });
   rows.Add("habit_double_buffering", [&] { return DoubleBuffering(gpu); });

@@ -16,7 +16,9 @@ int main(int argc, char** argv) try {
 
   test::AddCalls(gpu, rows);
   test::AddHabits(gpu, rows);
+  test::AddTracedHabits(gpu, rows);
   test::AddFeatures(gpu, rows);
+  test::AddStreams(gpu, rows);
   return rows.failed() ? 1 : 0;
 } catch (const std::exception& error) {
   std::fprintf(stderr, "bench: %s\n", error.what());
