@@ -46,5 +46,6 @@ system_libraries(
         "toml": ["tomlplusplus"],
         "worker_private": ["absl_flat_hash_map", "absl_statusor", "absl_str_format", "absl_time", "protobuf", "re2", "zlib", "-lstdc++"],
         "xxhash": ["libxxhash"],
+        "zstd": ["libzstd"],
     },
 )

@@ -14,6 +14,7 @@
 #include "daemon/policy/watchdog.h"
 #include "daemon/rpc/local_listener.h"
 #include "daemon/rpc/metrics.h"
+#include "daemon/rpc/tls_listener.h"
 #include "gpu-backend/opencl/driver.h"
 #include "proto/base/text.h"
 #include "proto/base/units.h"
@@ -101,12 +102,11 @@ class Daemon {
     if (!config->metrics_listen.empty()) {
       ASSIGN_OR_RETURN(metrics, ServeMetrics(config->metrics_listen, settings_, hardware_, jobs_));
     }
-    std::unique_ptr<Endpoint> remote;
+    std::unique_ptr<TlsListener> remote;
     if (!options_.listen.empty()) {
-      int port = 0;
-      ASSIGN_OR_RETURN(remote, ListenWithTls(core, options_.listen, port));
+      ASSIGN_OR_RETURN(remote, TlsListener::Start(core, options_.listen));
       Log(absl::StrCat("listening with mutual TLS on ",
-                       options_.listen.substr(0, options_.listen.rfind(':')), ":", port));
+                       options_.listen.substr(0, options_.listen.rfind(':')), ":", remote->port()));
     }
     ASSIGN_OR_RETURN(const auto local, LocalListener::Start(core, options_.socket));
     Log("ready on " + options_.socket);

@@ -13,6 +13,8 @@ inline constexpr uint32_t kProtocolVersion = 2;
 
 inline constexpr char kSystemSocket[] = "/run/clutch/clutch.sock";
 inline constexpr char kCompanionSuffix[] = ".shm";
+// The ALPN name of bulk connections, which share gRPC's port.
+inline constexpr char kBulkProtocol[] = "clutch-bulk";
 inline constexpr char kTicketMetadata[] = "clutch-ticket-bin";
 
 // A daemon's own authority vouches for one server, so the name in its certificate is fixed.
@@ -35,7 +37,7 @@ inline constexpr size_t kMaxCatalogBytes = size_t{64} << 20;
 // starts hundreds of programs at once is that slow.
 inline constexpr std::chrono::seconds kOpeningTimeout{60};
 
-// Either side of a stream pings after this much silence, and gives up after as much again.
+// A client gives up a stream after twice this much silence, and a daemon after three times.
 inline constexpr int kKeepaliveMs = 4000;
 
 constexpr size_t RoundUp(size_t value, size_t unit) { return (value + unit - 1) / unit * unit; }

@@ -33,7 +33,7 @@ void Describe(const Credential& credential, wire::Route::Credential& described) 
 class Link {
  public:
   Link(Fd program, const wire::Route& route, std::vector<Fd> fds)
-      : program_(std::move(program)), server_(ServerOf(route)), only_(route.only()) {
+      : program_(std::move(program)), server_(ServerOf(route)), only_(route.only()), wants_bulk_(!route.grpc_only() && !server_.local()) {
     if (!fds.empty()) server_.UseConnection(std::move(fds.front()));
   }
 
@@ -111,24 +111,43 @@ class Link {
     return job;
   }
 
-  absl::Status CarryJob(const wire::OpenRequest& request) {
+  absl::Status CarryJob(wire::OpenRequest request) {
     ASSIGN_OR_RETURN(auto ends, CreateChannel(kStreamRingBytes));
-    ASSIGN_OR_RETURN(const auto bridge, Bridge::Create(std::move(ends.second)));
+    std::optional<BulkDialer> dialer;
+    if (wants_bulk_ && server_.credential()) {
+      request.mutable_bulk()->set_staging_bytes(StagingArea::PossibleBytes());
+      dialer.emplace(server_.address(), *server_.credential());
+    }
     wire::OpeningReply reply;
     ASSIGN_OR_RETURN(*reply.mutable_job(), Open(request));
+    std::vector<int> fds = ends.first.Descriptors();
+    Fd staging;
+    std::optional<StagingArea> area;
+    if (const size_t bytes = reply.job().bulk().staging_bytes()) {
+      ASSIGN_OR_RETURN(staging, StagingArea::CreateFile(bytes));
+      ASSIGN_OR_RETURN(area, StagingArea::Open(staging));
+      fds.push_back(staging.get());
+    }
+    ASSIGN_OR_RETURN(const auto bridge, Bridge::Create(std::move(ends.second), std::move(area)));
     // Even if the program has gone by now, the daemon must hear that.
-    if (!SendMessage(program_.get(), reply, ends.first.Descriptors(), kForever).ok())
+    if (!SendMessage(program_.get(), reply, fds, kForever).ok())
       bridge->Close();
     ends.first = {};
     // Keeps no file system busy.
     [[maybe_unused]] const int moved = chdir("/");
-    CarryStream(server_, std::move(channel_), reply.job(), *bridge, program_);
+    const bool bulk = dialer && reply.job().has_bulk();
+    // Nothing is left for gRPC to do, and its keepalive would go on.
+    if (bulk) channel_.reset();
+    CarryStream(bulk ? OverBulkConnections(*dialer)
+                                                 : OverGrpc(server_, std::move(channel_)),
+                reply.job(), *bridge, program_);
     return absl::OkStatus();
   }
 
   Fd program_;
   Server server_;
   const bool only_;
+  const bool wants_bulk_;
   Server::Channel channel_;
 };
 

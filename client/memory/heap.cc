@@ -1,5 +1,6 @@
 #include "client/memory/heap.h"
 
+#include "client/memory/link_staging.h"
 #include "client/memory/memory.h"
 
 namespace clutch::client {
@@ -31,6 +32,7 @@ Pool StagingPool(const Context& context, Heap& heap, size_t bytes, size_t alignm
 
 Heap::Heap(Context& context)
     : session(context.session),
+      pins_for(context.host_access.pins_pages ? context.id : 0),
       regions(session, 0),
       pinned_regions(session, context.id),
       buffers(session, regions,
@@ -42,6 +44,17 @@ Heap::Heap(Context& context)
       small_staging(StagingPool(context, *this, kMiB, 128)),
       bulk_staging(StagingPool(context, *this, session.has_shared_memory() ? 32 * kMiB : 8 * kMiB,
                                kPageBytes)) {}
+
+// NOLINTNEXTLINE(bugprone-exception-escape): only a failed allocation throws.
+Heap::~Heap() {
+  if (pins_for != 0 && session.staging_area() != nullptr) LinkStaging::Of(session).Trim();
+}
+
+Pool& Heap::StagingFor(size_t transfer_bytes) {
+  if (transfer_bytes <= kSmallTransferBytes) return small_staging;
+  return session.staging_area() != nullptr ? LinkStaging::Of(session).PoolFor(pins_for)
+                                           : bulk_staging;
+}
 
 Block Heap::Allocate(size_t size, bool pin) {
   // Free parts of a pinned slab cannot be given back, and would count against a quota.

@@ -20,6 +20,9 @@ struct Heap {
 
   static Heap& Of(Context& context) { return context.Attached<Heap>(); }
   explicit Heap(Context& context);
+  ~Heap();
+
+  Pool& StagingFor(size_t transfer_bytes);
 
   // From a pool, unless it is large.
   Block Allocate(size_t size, bool pin) MAY_UNLOCK;
@@ -33,6 +36,8 @@ struct Heap {
   Block FindPinned(const char* address, size_t size) const;
 
   Session& session;
+  // The context's id, if transfers are faster from pinned pages.
+  const uint64_t pins_for;
   SpareRegions regions;
   SpareRegions pinned_regions;
   // The device works on the first in place, and reaches the second by DMA.

@@ -11,19 +11,24 @@ std::shared_ptr<Region> Region::Create(Session& session, size_t size, uint64_t p
   size = RoundUp(size, kPageBytes);
   auto region = std::make_shared<Region>(
       session, size, session.has_shared_memory() ? SharedPages::Create(session, size) : SharedPages());
+  region->CreateInWorker(pin_for);
+  return region;
+}
+
+void Region::CreateInWorker(uint64_t pin_for, bool settled) {
   wire::Call call;
   wire::CreateRegion& create = *call.mutable_create_region();
-  create.set_id(region->id);
+  create.set_id(id);
   create.set_size(size);
-  create.set_files(region->pages.key());
+  create.set_files(pages.key());
   create.set_pin_for(pin_for);
+  if (staging_offset) create.set_staging_offset(*staging_offset);
   // A driver may write to pages while it pins them, so nothing is put there before that is over.
-  if (session.has_shared_memory() && pin_for != 0) {
-    session.Call(call);
+  if (settled || (data() != nullptr && pin_for != 0)) {
+    session_.Call(call);
   } else {
-    session.Send(call);
+    session_.Send(call);
   }
-  return region;
 }
 
 CopyOnFork& Region::copy_on_fork() {

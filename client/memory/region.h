@@ -14,9 +14,13 @@ class Region {
   // zero.
   static std::shared_ptr<Region> Create(Session& session, size_t size, uint64_t pin_for) MAY_UNLOCK;
 
-  Region(Session& session, size_t size, SharedPages pages)
-      : id(session.NewId()), size(size), pages(std::move(pages)), session_(session) {}
+  Region(Session& session, size_t size, SharedPages pages,
+         std::optional<size_t> staging_offset = {})
+      : id(session.NewId()), size(size), pages(std::move(pages)), staging_offset(staging_offset), session_(session) {}
   ~Region() { session_.SendRelease(id); }
+
+  // Comes at once. With `settled`, waits until the worker has done it and all before it.
+  void CreateInWorker(uint64_t pin_for, bool settled = false) MAY_UNLOCK;
 
   // Null if only the worker has it.
   char* data() const { return pages.view().data(); }
@@ -26,6 +30,8 @@ class Region {
   const uint64_t id;
   const size_t size;
   const SharedPages pages;
+  // Set for a part of the staging area, of which each end has its own copy.
+  const std::optional<size_t> staging_offset;
 
  private:
   Session& session_;

@@ -12,6 +12,9 @@ class SharedPages {
   // `size` is whole pages.
   static SharedPages Create(Session& session, size_t size) MAY_UNLOCK;
 
+  // Pages that are shared with clutch-link instead.
+  explicit SharedPages(Mapping view = {}) : view_(std::move(view)) {}
+
   // What the worker knows the files by. Zero if there are none.
   uint64_t key() const { return key_; }
   std::span<char> view() const { return {view_.data(), view_.size()}; }

@@ -175,7 +175,7 @@ bool Command::RetireRequest(PendingRequest pending, const wire::Progress& progre
       if (times_.empty()) times_.assign(progress.times().begin(), progress.times().end());
       times_.back() = progress.times(3);
     }
-    sound = OnRequestEnded(std::move(pending), payload);
+    sound = OnRequestEnded(std::move(pending), progress, payload);
   }
   if (!sound) Fail(CL_OUT_OF_RESOURCES);
   if (session().has_unwritten_output() && prints()) {

@@ -43,6 +43,7 @@ Connection::Connection(const std::string& address, bool named, bool only)
     : named_(named), has_shared_memory_(IsLocal(address) && !WantsGrpc()) {
   route_.set_address(address);
   route_.set_only(only);
+  route_.set_grpc_only(WantsGrpc());
 }
 
 std::vector<Connection*>& Connection::All() {
@@ -139,8 +140,7 @@ absl::StatusOr<Opening::Result> Connection::RequestJob() {
 
 absl::StatusOr<OpenedJob> Connection::OpenJob() {
   ASSIGN_OR_RETURN(Opening::Result opened, RequestJob());
-  ASSIGN_OR_RETURN(ChannelHandle handle, ChannelHandle::FromDescriptors(std::move(opened.fds)));
-  ASSIGN_OR_RETURN(Channel channel, Channel::Open(std::move(handle)));
+  ASSIGN_OR_RETURN(Channel channel, Channel::Open(std::move(opened.fds)));
   const wire::OpenReply& job = opened.reply.job();
   return OpenedJob{absl::StrCat("job ", job.job(), " on ", address()), has_shared_memory_,
                    job.memory_limited(), std::move(channel), std::move(opened.connection)};

@@ -90,6 +90,11 @@ class Session final : public Attachments<Session>, Reactor::Owner, ForkObserver 
             Channel::PayloadWriter write_payload);
   void Send(const wire::Call& call, uint64_t number = 0);
   void SendRelease(uint64_t id);
+  // Null unless it has a bulk connection, and is not lost.
+  const StagingArea* staging_area() const { return lost() ? nullptr : channel_->area(); }
+  void SendParcel(size_t offset, size_t size) {
+    if (!lost()) channel_->SendParcel(offset, size);
+  }
   void SendDescriptor(uint64_t key, int fd) MAY_UNLOCK;
   // Waits for the answer. Call() refuses with its error.
   wire::Answer TryCall(const wire::Call& call) MAY_UNLOCK;

@@ -1,6 +1,6 @@
 #include "client/transfer/transfer.h"
 
-#include "client/transfer/bulk_path.h"
+#include "client/transfer/staging.h"
 
 namespace clutch::client {
 
@@ -60,11 +60,7 @@ void Transfer::Begin() {
     route_ = Route::kDirect;
   } else {
     route_ = Route::kStaged;
-    if (session().has_shared_memory()) {
-      path_ = std::make_unique<SharedStaging>(*this);
-    } else {
-      path_ = std::make_unique<Stream>(*this);
-    }
+    staging_ = std::make_unique<Staging>(*this);
     if (!small()) scheduler().AddWatchers(1);
   }
   if (route_ == Route::kInPlace) SendMarkerIfNeeded();
@@ -80,7 +76,7 @@ void Transfer::Proceed() {
     case Route::kInPlace:
       return ProceedInPlace();
     case Route::kStaged:
-      return path_->Proceed();
+      return staging_->Proceed();
     case Route::kDirect: {
       Block pinned = heap().FindPinned(host_.data, bytes_);
       wire::Command request = RequestFor(pinned, {{}, extent_});
@@ -113,7 +109,7 @@ void Transfer::CopyInPlace() const {
 
 void Transfer::DoTask() {
   if (error() != 0) return;
-  if (path_) return path_->DoTask();
+  if (staging_) return staging_->DoTask();
   {
     const Unlocked unlocked;
     CopyInPlace();
@@ -150,9 +146,9 @@ void Transfer::CopyChunk(const Chunk& chunk, char* packed) const {
   }
 }
 
-bool Transfer::OnRequestEnded(PendingRequest pending, std::span<const char> payload) {
+bool Transfer::OnRequestEnded(PendingRequest pending, const wire::Progress& progress, std::span<const char> payload) {
   if (uploads() || route_ != Route::kStaged) return payload.empty();
-  return error() != 0 || path_->OnDownloaded(std::move(pending), payload);
+  return error() != 0 || staging_->OnDownloaded(std::move(pending), progress, payload);
 }
 
 void Transfer::Conclude() {
@@ -166,7 +162,7 @@ void Transfer::Conclude() {
   if (map_failed_ && !uploads()) *map_failed_ = error() != 0;
   if (first_contents_) memory_->creation_error = error();
   digests_.reset();
-  path_.reset();
+  staging_.reset();
   memory_.reset();
 }
 

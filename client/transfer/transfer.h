@@ -4,7 +4,7 @@
 //   nothing   a map of the device's own bytes, or one with nothing to move;
 //   in place  one copy here, where this process has the device's bytes;
 //   direct    DMA from or to the application's pointer, where that lies in a pinned region;
-//   staged    chunk by chunk through a bounded pool, on a BulkPath.
+//   staged    chunk by chunk through a bounded pool (staging.h).
 #pragma once
 
 #include "client/schedule/command.h"
@@ -44,15 +44,13 @@ class Transfer : public Command {
   bool brings_first_contents() const override { return first_contents_; }
 
  private:
-  class BulkPath;
-  class SharedStaging;
-  class Stream;
+  class Staging;
 
   enum class Route { kUndecided, kNothing, kInPlace, kDirect, kStaged };
 
   void Proceed() override;
   void DoTask() MAY_UNLOCK override;
-  bool OnRequestEnded(PendingRequest pending, std::span<const char> payload) override;
+  bool OnRequestEnded(PendingRequest pending, const wire::Progress& progress, std::span<const char> payload) override;
   void Conclude() override;
   std::string Name() const override { return uploads() ? "a write" : "a read"; }
 
@@ -89,7 +87,7 @@ class Transfer : public Command {
   // If it fails, so does whatever uses the object.
   bool first_contents_ = false;
   bool copied_ = false;
-  std::unique_ptr<BulkPath> path_;
+  std::unique_ptr<Staging> staging_;
 };
 
 }  // namespace clutch::client

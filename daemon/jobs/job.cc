@@ -41,14 +41,22 @@ absl::StatusOr<std::shared_ptr<Job>> Job::Create(Terms terms, const Quota& quota
   ASSIGN_OR_RETURN(auto ends,
                    CreateChannel(job->terms.shared_memory ? kLocalRingBytes : kStreamRingBytes));
   wire::ToWorker assignment;
+  std::vector<int> fds = ends.second.Descriptors();
+  Fd staging;
+  std::optional<StagingArea> area;
+  if (const size_t bytes = job->terms.staging_bytes.value_or(0)) {
+    ASSIGN_OR_RETURN(staging, StagingArea::CreateFile(bytes));
+    ASSIGN_OR_RETURN(area, StagingArea::Open(staging));
+    fds.push_back(staging.get());
+  }
   assignment.mutable_assignment();
   // A worker that has gone already is found by Supervise().
-  job->worker_->Send(assignment, ends.second.Descriptors()).IgnoreError();
+  job->worker_->Send(assignment, fds).IgnoreError();
   if (job->terms.shared_memory) {
     const MutexLock lock(job->mutex_);
     job->client_end_ = std::move(ends.first);
   } else {
-    ASSIGN_OR_RETURN(job->bridge_, Bridge::Create(std::move(ends.first)));
+    ASSIGN_OR_RETURN(job->bridge_, Bridge::Create(std::move(ends.first), std::move(area)));
   }
   return job;
 }
@@ -167,6 +175,7 @@ wire::OpenReply Job::Introduce() const {
   reply.set_ticket(ticket);
   reply.set_grace_ms(std::min<int64_t>(terms.grace.count(), UINT32_MAX));
   reply.set_memory_limited(memory_limited_);
+  if (terms.staging_bytes) reply.mutable_bulk()->set_staging_bytes(*terms.staging_bytes);
   return reply;
 }
 
@@ -186,7 +195,7 @@ absl::Status Job::HandOver(const Fd& connection) {
   return absl::OkStatus();
 }
 
-absl::Status Job::Attach(const Bridge::Stream& stream) {
+absl::Status Job::Attach(const Stream& stream) {
   if (!bridge_) return absl::InvalidArgumentError("this job uses shared memory");
   MutexLock lock(mutex_);
   // The earlier stream may be on a connection whose end the daemon has not seen yet.
@@ -201,9 +210,9 @@ absl::Status Job::Attach(const Bridge::Stream& stream) {
   attach_deadline_.reset();
   lock.Unlock();
 
-  const absl::Status carried = bridge_->Run(stream);
+  const absl::Status carried = stream.carry(*bridge_);
   if (!carried.ok()) End(Message(carried));
-  if (bridge_->far_owner_gone()) End(kFinished);
+  if (bridge_->far_owner_gone) End(kFinished);
 
   // A worker that has closed its rings is on its way out, and its end gives the cause.
   if (bridge_->owner_gone()) {
@@ -289,7 +298,7 @@ wire::JobSummary Job::Summarize() const {
   }
   summary.set_state(State());
   summary.set_carrier(terms.shared_memory ? "shared memory"
-                      : terms.caller.uid  ? "grpc"
+                      : terms.caller.uid  ? "grpc" : terms.staging_bytes ? "tls"
                                           : "grpc over tls");
   summary.set_memory_bytes(ShownBytes());
   const double age = Seconds(Clock::now() - started_);

@@ -21,6 +21,14 @@ class Job {
     bool shared_memory = false;
     std::chrono::milliseconds grace = {};
     std::shared_ptr<const Inventory> inventory;
+    // Set if it has a bulk connection: the size of its staging area.
+    std::optional<size_t> staging_bytes;
+  };
+
+  struct Stream {
+    // Until it ends or a side says goodbye. An error means that one side broke the protocol.
+    std::function<absl::Status(Bridge&)> carry;
+    std::function<void()> cancel;
   };
 
   // What a job asks of its surroundings. Called on the job's thread.
@@ -47,7 +55,7 @@ class Job {
   // Sends the client its rings on this connection, with whose end the job ends.
   absl::Status HandOver(const Fd& connection);
   // Carries the job's rings over a stream, in place of any earlier one, and gives its final status.
-  absl::Status Attach(const Bridge::Stream& stream);
+  absl::Status Attach(const Stream& stream);
 
   // Nothing if the worker does not answer in time.
   std::optional<wire::FromWorker> Ask(const wire::ToWorker& question,

@@ -72,7 +72,10 @@ absl::StatusOr<std::shared_ptr<Job>> JobTable::Start(const Caller& caller,
   ASSIGN_OR_RETURN(auto worker, pool_.Take(caller.tenant, inventory));
   // A unix socket breaks only when its process ends.
   const auto grace = caller.uid ? 0ms : config->grace_period;
-  return Job::Create({id, caller, ShownCommand(request.command()), shared_memory, grace, inventory},
+  std::optional<size_t> staging_bytes;
+  if (request.has_bulk() && !caller.uid)
+    staging_bytes = StagingArea::PossibleBytes(request.bulk().staging_bytes());
+  return Job::Create({id, caller, ShownCommand(request.command()), shared_memory, grace, inventory, staging_bytes},
                      config->QuotaOf(caller.tenant), std::move(worker));
 }
 

@@ -53,16 +53,30 @@ void Endpoint::ReportNotServing() const {
   server->GetHealthCheckService()->SetServingStatus(false);
 }
 
-absl::StatusOr<std::unique_ptr<Endpoint>> ListenWithTls(const Core& core,
-                                                        const std::string& address, int& port) {
-  ASSIGN_OR_RETURN(const Authority::ServerIdentity identity, core.authority.Identity());
+void Endpoint::Serve(Fd connection) const {
+  grpc::experimental::ExternalConnectionAcceptor::NewConnectionParameters parameters;
+  parameters.fd = connection.Release();
+  acceptor->HandleNewConnection(&parameters);
+}
+
+absl::StatusOr<Caller> RemoteCaller(const Authority& authority, const std::string& certificate,
+                                    const std::string& address) {
+  absl::StatusOr<Caller> caller = authority.Recognize(certificate);
+  if (!caller.ok()) return Refused(address, caller.status());
+  caller->address = address;
+  return caller;
+}
+
+std::unique_ptr<Endpoint> NewTlsEndpoint(const Core& core,
+                                         const Authority::ServerIdentity& identity) {
   grpc::SslServerCredentialsOptions tls(GRPC_SSL_REQUEST_AND_REQUIRE_CLIENT_CERTIFICATE_AND_VERIFY);
   tls.pem_root_certs = identity.client_authority;
   tls.pem_key_cert_pairs.push_back({identity.key, identity.certificate});
   EnableHealthAndReflection();
   grpc::ServerBuilder builder;
-  builder.AddListeningPort(address, grpc::SslServerCredentials(tls), &port);
-  builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
+  auto acceptor = builder.experimental().AddExternalConnectionAcceptor(
+      grpc::ServerBuilder::experimental_type::ExternalConnectionType::FROM_FD,
+      grpc::SslServerCredentials(tls));
   builder.AddChannelArgument(GRPC_ARG_SERVER_HANDSHAKE_TIMEOUT_MS,
                              static_cast<int>(kOpeningTimeout / 1ms));
   builder.AddChannelArgument(GRPC_ARG_MAX_CONNECTION_IDLE_MS, 60'000);
@@ -72,16 +86,12 @@ absl::StatusOr<std::unique_ptr<Endpoint>> ListenWithTls(const Core& core,
   const Identify identify =
       [&authority = core.authority](const grpc::ServerContext& context) -> absl::StatusOr<Caller> {
     const auto pems = context.auth_context()->FindPropertyValues(GRPC_X509_PEM_CERT_PROPERTY_NAME);
-    absl::StatusOr<Caller> caller =
-        authority.Recognize(pems.empty() ? "" : std::string(pems[0].begin(), pems[0].end()));
-    if (!caller.ok()) return Refused(PlainAddress(context.peer()), caller.status());
-    caller->address = PlainAddress(context.peer());
-    return caller;
+    return RemoteCaller(authority, pems.empty() ? "" : std::string(pems[0].begin(), pems[0].end()),
+                        PlainAddress(context.peer()));
   };
   std::unique_ptr<Endpoint> endpoint = StartEndpoint(core, identify, builder);
-  if (endpoint->server && port != 0) return endpoint;
-  return absl::UnavailableError("cannot listen on " + address +
-                                ": it is in use, or not an address of this machine");
+  endpoint->acceptor = std::move(acceptor);
+  return endpoint;
 }
 
 std::unique_ptr<Endpoint> NewEndpoint(const Core& core, const Identify& identify) {

@@ -3,6 +3,8 @@
 
 #include <grpcpp/server.h>
 
+#include <grpcpp/server_builder.h>
+
 #include "daemon/rpc/services.h"
 
 namespace clutch::daemon {
@@ -11,15 +13,21 @@ struct Endpoint {
   std::unique_ptr<grpc::Service> jobs;
   std::unique_ptr<grpc::Service> admin;
   std::unique_ptr<grpc::Server> server;
+  std::unique_ptr<grpc::experimental::ExternalConnectionAcceptor> acceptor;
 
   ~Endpoint();
   void ReportNotServing() const;
+  // For one with TLS, before the handshake.
+  void Serve(Fd connection) const;
 };
 
-// Also gives the port, which the system picks if `address` ends in ":0".
-absl::StatusOr<std::unique_ptr<Endpoint>> ListenWithTls(const Core& core,
-                                                        const std::string& address, int& port);
-// One that listens nowhere, and is given its connections. Its server is null after a failure.
+// By a certificate in PEM, whose chain TLS has verified. A refusal is logged.
+absl::StatusOr<Caller> RemoteCaller(const Authority& authority, const std::string& certificate,
+                                    const std::string& address);
+
+// Each listens nowhere, and is given its connections. Its server is null after a failure.
+std::unique_ptr<Endpoint> NewTlsEndpoint(const Core& core,
+                                         const Authority::ServerIdentity& identity);
 std::unique_ptr<Endpoint> NewEndpoint(const Core& core, const Identify& identify);
 
 }  // namespace clutch::daemon

@@ -2,6 +2,7 @@
 #include "daemon/rpc/services.h"
 #include "proto/jobs.grpc.pb.h"
 #include "proto/protocol.h"
+#include "proto/transport/grpc_stream.h"
 
 namespace clutch::daemon {
 namespace {
@@ -45,14 +46,11 @@ class JobsService final : public wire::Jobs::Service {
       if (ticket == context->client_metadata().end())
         return absl::InvalidArgumentError("the ticket is missing");
       ASSIGN_OR_RETURN(const auto job,
-                       core_.jobs.FindByTicket({ticket->second.begin(), ticket->second.end()}));
-      if (job->terms.caller.tenant != caller.tenant) {
-        return Refused(caller.Describe(),
-                       absl::PermissionDeniedError("the ticket is another tenant's"));
-      }
-      return job->Attach({.read = [&](auto* buffer) { return stream->Read(buffer); },
-                          .write = [&](const auto& buffer) { return stream->Write(buffer); },
-                          .cancel = [&] { context->TryCancel(); }});
+                       JobFor(caller, {ticket->second.begin(), ticket->second.end()}, core_));
+      const GrpcStream segments = {.read = [&](auto* buffer) { return stream->Read(buffer); },
+                                   .write = [&](const auto& buffer) { return stream->Write(buffer); },
+                                   .cancel = [&] { context->TryCancel(); }};
+      return job->Attach({[&](Bridge& bridge) { return segments.Carry(bridge); }, segments.cancel});
     });
   }
 
@@ -74,6 +72,13 @@ absl::StatusOr<std::shared_ptr<Job>> OpenFor(const Caller& caller, const wire::O
                                              bool shared_memory, const Core& core) {
   RETURN_IF_ERROR(CheckVersion(caller, request.protocol_version()));
   return core.jobs.Open(caller, request, shared_memory);
+}
+
+absl::StatusOr<std::shared_ptr<Job>> JobFor(const Caller& caller, const std::string& ticket,
+                                            const Core& core) {
+  ASSIGN_OR_RETURN(auto job, core.jobs.FindByTicket(ticket));
+  if (job->terms.caller.tenant == caller.tenant) return job;
+  return Refused(caller.Describe(), absl::PermissionDeniedError("the ticket is another tenant's"));
 }
 
 std::unique_ptr<grpc::Service> NewJobsService(const Core& core, Identify identify) {

@@ -26,6 +26,10 @@ absl::StatusOr<wire::Catalog> DescribeFor(const Caller& caller,
 absl::StatusOr<std::shared_ptr<Job>> OpenFor(const Caller& caller, const wire::OpenRequest& request,
                                              bool shared_memory, const Core& core);
 
+// For a stream of either kind to attach to.
+absl::StatusOr<std::shared_ptr<Job>> JobFor(const Caller& caller, const std::string& ticket,
+                                            const Core& core);
+
 // The devices, with what their jobs use where a card cannot say.
 wire::DeviceList DescribeDevices(Hardware& hardware, const JobTable& jobs);
 

@@ -40,8 +40,7 @@ absl::Status Work(DaemonLink& daemon) {
 
   std::vector<Fd> fds;
   RETURN_IF_ERROR(daemon.Receive(kForever, &fds).status());
-  ASSIGN_OR_RETURN(ChannelHandle handle, ChannelHandle::FromDescriptors(std::move(fds)));
-  ASSIGN_OR_RETURN(Channel channel, Channel::Open(std::move(handle)));
+  ASSIGN_OR_RETURN(Channel channel, Channel::Open(std::move(fds)));
   Session session(std::move(devices), std::move(channel), daemon);
   Exit(daemon, session.Run());
 }

@@ -23,6 +23,23 @@ absl::StatusOr<Channel> Channel::Open(ChannelHandle handle) {
   return Channel(std::move(out), std::move(in));
 }
 
+absl::StatusOr<Channel> Channel::Open(std::vector<Fd> fds) {
+  std::optional<StagingArea> area;
+  // Both rings have as many.
+  if (fds.size() % 2 != 0) {
+    ASSIGN_OR_RETURN(area, StagingArea::Open(fds.back()));
+    fds.pop_back();
+  }
+  ASSIGN_OR_RETURN(ChannelHandle handle, ChannelHandle::FromDescriptors(std::move(fds)));
+  ASSIGN_OR_RETURN(Channel channel, Open(std::move(handle)));
+  channel.area_ = std::move(area);
+  return channel;
+}
+
+void Channel::SendParcel(size_t offset, size_t size) {
+  area_->Post({out_.total(), static_cast<uint32_t>(offset), static_cast<uint32_t>(size)});
+}
+
 char* Channel::BeginFrame(FrameHeader header) {
   const size_t bytes = FrameBytes(header);
   char* frame = backlog_.empty() ? out_.Reserve(bytes) : nullptr;

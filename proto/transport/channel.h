@@ -13,6 +13,7 @@
 
 #include "absl/functional/function_ref.h"
 #include "proto/transport/ring.h"
+#include "proto/transport/staging_area.h"
 
 namespace clutch {
 
@@ -34,11 +35,15 @@ class Channel {
   };
 
   static absl::StatusOr<Channel> Open(ChannelHandle handle);
+  // From a handle's descriptors, which a staging area's may follow.
+  static absl::StatusOr<Channel> Open(std::vector<Fd> fds);
 
   // What does not fit in the ring waits in a backlog, for Flush().
   void Send(
       const google::protobuf::MessageLite& message, size_t payload_bytes = 0,
       PayloadWriter write_payload = [](char*) {});
+  // Has these bytes of the staging area reach the peer's before the next message does.
+  void SendParcel(size_t offset, size_t size);
   void Flush();
   size_t backlog_bytes() const { return backlog_bytes_; }
   // Whether a small message with this payload would go straight into the ring.
@@ -65,6 +70,8 @@ class Channel {
 
   RingWriter& out() { return out_; }
   RingReader& in() { return in_; }
+  // Null unless a bulk connection carries the channel.
+  const StagingArea* area() const { return area_ ? &*area_ : nullptr; }
 
  private:
   Channel(RingWriter out, RingReader in) : out_(std::move(out)), in_(std::move(in)) {}
@@ -74,6 +81,7 @@ class Channel {
   void EndFrame();
   absl::Status Refill();
 
+  std::optional<StagingArea> area_;
   RingWriter out_;
   std::deque<std::string> backlog_;
   size_t backlog_bytes_ = 0;

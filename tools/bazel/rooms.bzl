@@ -37,6 +37,9 @@ def joined(rule, name, srcs, deps = [], **attributes):
     native.cc_library(name = name + "_parts", textual_hdrs = srcs, visibility = ["//visibility:private"])
     rule(name = name, srcs = [name + "_joined.cc"], deps = deps + [name + "_parts"], **attributes)
 
+def joined_library(name, **attributes):
+    joined(native.cc_library, name, **attributes)
+
 def joined_binary(name, **attributes):
     joined(native.cc_binary, name, **attributes)
 
@@ -46,8 +49,7 @@ def joined_test(name, **attributes):
 def room(name, apart = [], test_deps = [], test_tags = [], **attributes):
     """The folder's library, less the files `apart`, and a test of its *_test.cc files."""
     tests = native.glob(["*_test.cc"])
-    joined(
-        native.cc_library,
+    joined_library(
         name,
         srcs = native.glob(["*.cc"], exclude = tests + apart),
         hdrs = native.glob(["*.h"], exclude = apart),

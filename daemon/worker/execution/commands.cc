@@ -75,12 +75,13 @@ absl::Status Enqueue(const wire::Transfer& transfer, std::span<const char> paylo
       return Malformed("a transfer's size overflows");
   }
   const bool upload = transfer.upload();
+  const bool has_payload = transfer.streamed() && upload && !command.region->staging_offset;
   if (bytes > pages.size() || transfer.host().offset() > pages.size() - bytes ||
-      (transfer.streamed() && (upload ? payload.size() != bytes : bytes > kMaxPayloadBytes))) {
+      (transfer.streamed() && bytes > kMaxPayloadBytes) || (has_payload && payload.size() != bytes)) {
     return Malformed("a transfer does not fit its region or payload");
   }
   char* host = pages.data() + transfer.host().offset();
-  if (transfer.streamed() && upload) std::memcpy(host, payload.data(), bytes);
+  if (has_payload) std::memcpy(host, payload.data(), bytes);
   if (transfer.streamed() && !upload) command.download = {host, bytes};
   if (const wire::Digest& theirs = transfer.client_digest(); transfer.has_client_digest())
     command.client_digest = {theirs.seed(), theirs.low(), theirs.high()};

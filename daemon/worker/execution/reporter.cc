@@ -65,7 +65,8 @@ bool Reporter::Send(Lane& lane, Command& command) {
   const std::optional<Digest> theirs = std::exchange(command.client_digest, std::nullopt);
   if (!command.failure.ok() || (theirs && Digest::Of(payload, theirs->seed) == *theirs))
     payload = {};
-  if (!channel_.HasRoom(payload.size())) {
+  const bool as_parcel = !payload.empty() && command.region->staging_offset;
+  if (!channel_.HasRoom(as_parcel ? 0 : payload.size())) {
     needs_room_ = true;
     return false;
   }
@@ -78,6 +79,13 @@ bool Reporter::Send(Lane& lane, Command& command) {
     progress.set_cause(Message(command.failure));
   } else if (command.timed && command.event) {
     AddTimes(command.event, progress);
+  }
+  if (as_parcel) {
+    const Region& region = *command.region;
+    channel_.SendParcel(*region.staging_offset + (payload.data() - region.pages.data()),
+                        payload.size());
+    progress.set_has_parcel(true);
+    payload = {};
   }
   channel_.Send(reply, payload.size(),
                 [&](char* to) { std::memcpy(to, payload.data(), payload.size()); });

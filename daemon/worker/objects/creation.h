@@ -4,7 +4,7 @@
 #include "daemon/worker/objects/accounts.h"
 #include "daemon/worker/objects/daemon_link.h"
 #include "gpu-backend/opencl/driver.h"
-#include "proto/transport/ring.h"
+#include "proto/transport/channel.h"
 #include "daemon/worker/objects/spare_memory.h"
 
 namespace clutch::worker {
@@ -15,7 +15,8 @@ struct Scope {
   Accounts& accounts;
   DaemonLink& daemon;
   SpareMemory& spares;
-  RingReader& descriptors;
+  // For the descriptors that come with requests, and its staging area.
+  Channel& channel;
   wire::Answer& answer;
   // Whether the client waits for the answer.
   bool answered;

@@ -86,6 +86,16 @@ absl::Status PlaceInRegion(Memory& memory, const wire::Place& place, uint64_t by
   return absl::OkStatus();
 }
 
+absl::StatusOr<Mapping> MapRegion(const wire::CreateRegion& request, Channel& channel) {
+  if (request.has_staging_offset()) {
+    if (channel.area() == nullptr) return absl::InvalidArgumentError("the job has no staging area");
+    return channel.area()->Map(request.staging_offset(), request.size());
+  }
+  ASSIGN_OR_RETURN(const std::vector<Fd> files, channel.in().TakeDescriptors(request.files()));
+  return request.files() != 0 ? Mapping::Shared(files, request.size())
+                              : Mapping::Private(request.size());
+}
+
 // From an image's pitches, which the driver checks against its sizes. Zero after an overflow.
 uint64_t PitchedBytes(const wire::CreateImage& image) {
   const uint64_t layers = std::max(image.depth(), image.array_size());
@@ -101,14 +111,16 @@ uint64_t PitchedBytes(const wire::CreateImage& image) {
 
 Created<Region> Create(const wire::CreateRegion& request, Scope& scope) {
   RETURN_IF_ERROR(CheckRange(0, request.size(), kMaxBytes));
-  const bool shared = request.files() != 0;
-  ASSIGN_OR_RETURN(const std::vector<Fd> files, scope.descriptors.TakeDescriptors(request.files()));
-  auto pages = shared ? Mapping::Shared(files, request.size()) : Mapping::Private(request.size());
+  auto pages = MapRegion(request, scope.channel);
   if (!pages.ok()) return OutOfHostMemory(pages.status());
   auto region = std::make_shared<Region>();
   region->pages = *std::move(pages);
   const std::span all(region->pages.data(), region->pages.size());
-  if (!shared) madvise(all.data(), all.size(), MADV_HUGEPAGE);
+  if (request.has_staging_offset()) {
+    region->staging_offset = request.staging_offset();
+  } else if (request.files() == 0) {
+    madvise(all.data(), all.size(), MADV_HUGEPAGE);
+  }
   // Drivers fork to run their linkers.
   madvise(all.data(), all.size(), MADV_DONTFORK);
   if (request.pin_for() == 0) return region;
@@ -161,7 +173,7 @@ Created<Memory> Create(const wire::CreateBuffer& request, Scope& scope) {
 
 Created<Memory> Create(const wire::CreateSvm& request, Scope& scope) {
   const bool shared = request.files() != 0;
-  ASSIGN_OR_RETURN(const std::vector<Fd> files, scope.descriptors.TakeDescriptors(request.files()));
+  ASSIGN_OR_RETURN(const std::vector<Fd> files, scope.channel.in().TakeDescriptors(request.files()));
   wire::CreateBuffer buffer;
   buffer.set_context(request.context());
   buffer.set_flags(CL_MEM_READ_WRITE);

@@ -1,4 +1,5 @@
 #include "daemon/worker/objects/objects.h"
+#include "proto/transport/staging_area.h"
 
 namespace clutch::worker {
 
@@ -6,6 +7,11 @@ absl::StatusOr<const Device*> Context::FindDevice(uint64_t id) const {
   const auto device = std::ranges::find(devices, id, &Device::id);
   if (device == devices.end()) return absl::InvalidArgumentError("a device is not in its context");
   return device->get();
+}
+
+Region::~Region() {
+  pin.reset();
+  if (staging_offset) StagingArea::Discard({pages.data(), pages.size()}, *staging_offset);
 }
 
 absl::StatusOr<std::shared_ptr<Memory>> WithHandle(std::shared_ptr<Memory> memory) {

@@ -49,7 +49,11 @@ struct Context {
 };
 
 struct Region {
+  ~Region();
+
   Mapping pages;
+  // Set for a part of the staging area.
+  std::optional<uint64_t> staging_offset;
   std::optional<gpu::Pin> pin;
 };
 

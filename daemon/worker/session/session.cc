@@ -177,7 +177,7 @@ absl::Status Session::Dispatch(const wire::Request& request) {
   if (request.has_command() && number == 0) return Submit(request.command(), false);
   const wire::Call& call = request.call();
   wire::Answer answer;
-  Scope scope = {objects_, accounts_, daemon_, spares_, channel_.in(), answer, number != 0};
+  Scope scope = {objects_, accounts_, daemon_, spares_, channel_, answer, number != 0};
   const bool for_builder = call.has_build() || call.has_get_binaries();
   const absl::Status result = request.has_command() ? Submit(request.command(), true)
                               : for_builder

@@ -1,0 +1,55 @@
+// The TLS port. Each connection's first record says whether it is for gRPC or a job's bulk
+// connection. Neither gets a thread before it has shown a credential.
+#pragma once
+
+#include <list>
+#include <set>
+#include <thread>
+
+#include "daemon/rpc/endpoint.h"
+#include "proto/dial/tls.h"
+
+namespace clutch::daemon {
+
+class TlsListener {
+ public:
+  static absl::StatusOr<std::unique_ptr<TlsListener>> Start(const Core& core,
+                                                            const std::string& address);
+  explicit TlsListener(Core core) : core_(std::move(core)) {}
+  ~TlsListener();
+
+  // The system picks it if the address ends in ":0".
+  int port() const { return port_; }
+  void ReportNotServing() const { endpoint_->ReportNotServing(); }
+
+ private:
+  // A connection that is not yet known to be gRPC's, or has not finished its handshake.
+  struct Newcomer {
+    std::chrono::steady_clock::time_point deadline;
+    Fd socket;
+    std::unique_ptr<TlsSocket> tls;
+    int16_t awaited = POLLIN;
+    size_t wanted_bytes = 1;
+  };
+
+  void Run();
+  // Each returns false once the connection is no newcomer any more.
+  bool Advance(Newcomer& newcomer, int16_t events);
+  bool Sort(Newcomer& newcomer);
+  void ServeBulk(std::unique_ptr<TlsSocket> tls);
+
+  const Core core_;
+  int port_ = 0;
+  std::vector<Fd> listeners_;
+  TlsSettings settings_;
+  std::unique_ptr<Endpoint> endpoint_;
+  Waker stop_;
+  std::thread thread_;
+
+  Mutex mutex_;
+  std::condition_variable one_ended_;
+  // Each has a thread.
+  std::set<int> bulk_sockets_ ABSL_GUARDED_BY(mutex_);
+};
+
+}  // namespace clutch::daemon
