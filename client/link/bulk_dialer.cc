@@ -13,13 +13,14 @@ BulkDialer::Dialled DialBulk(const std::string& address, const Credential& crede
                              std::chrono::milliseconds timeout) {
   ASSIGN_OR_RETURN(const TlsSettings settings, SettingsFor(credential));
   ASSIGN_OR_RETURN(Fd socket, ConnectTcp(address, timeout));
-  ASSIGN_OR_RETURN(auto tls,
-                   TlsSocket::ToDaemon(settings, std::move(socket),
-                                       credential.pins_daemon ? kPinnedServerName : HostOf(address)));
+  ASSIGN_OR_RETURN(
+      auto tls, TlsSocket::ToDaemon(settings, std::move(socket),
+                                    credential.pins_daemon ? kPinnedServerName : HostOf(address)));
   while (true) {
     ASSIGN_OR_RETURN(const int16_t awaited, tls->Handshake());
     if (awaited == 0) return tls;
-    if (!AwaitEvent(tls->fd(), awaited, timeout)) return absl::UnavailableError("no answer in time");
+    if (!AwaitEvent(tls->fd(), awaited, timeout))
+      return absl::UnavailableError("no answer in time");
   }
 }
 
@@ -28,8 +29,8 @@ BulkDialer::Dialled DialBulk(const std::string& address, const Credential& crede
 BulkDialer::BulkDialer(std::string address, Credential credential)
     : address_(std::move(address)), credential_(std::move(credential)) {
   // Detached, since a refusal of the job must not wait for it.
-  std::packaged_task<Dialled()> first(
-      std::bind_front(DialBulk, address_, credential_, std::chrono::milliseconds(2 * kKeepaliveMs)));
+  std::packaged_task<Dialled()> first(std::bind_front(DialBulk, address_, credential_,
+                                                      std::chrono::milliseconds(2 * kKeepaliveMs)));
   first_ = first.get_future();
   std::thread(std::move(first)).detach();
 }

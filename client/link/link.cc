@@ -33,7 +33,10 @@ void Describe(const Credential& credential, wire::Route::Credential& described) 
 class Link {
  public:
   Link(Fd program, const wire::Route& route, std::vector<Fd> fds)
-      : program_(std::move(program)), server_(ServerOf(route)), only_(route.only()), wants_bulk_(!route.grpc_only() && !server_.local()) {
+      : program_(std::move(program)),
+        server_(ServerOf(route)),
+        only_(route.only()),
+        wants_bulk_(!route.grpc_only() && !server_.local()) {
     if (!fds.empty()) server_.UseConnection(std::move(fds.front()));
   }
 
@@ -130,16 +133,14 @@ class Link {
     }
     ASSIGN_OR_RETURN(const auto bridge, Bridge::Create(std::move(ends.second), std::move(area)));
     // Even if the program has gone by now, the daemon must hear that.
-    if (!SendMessage(program_.get(), reply, fds, kForever).ok())
-      bridge->Close();
+    if (!SendMessage(program_.get(), reply, fds, kForever).ok()) bridge->Close();
     ends.first = {};
     // Keeps no file system busy.
     [[maybe_unused]] const int moved = chdir("/");
     const bool bulk = dialer && reply.job().has_bulk();
     // Nothing is left for gRPC to do, and its keepalive would go on.
     if (bulk) channel_.reset();
-    CarryStream(bulk ? OverBulkConnections(*dialer)
-                                                 : OverGrpc(server_, std::move(channel_)),
+    CarryStream(bulk ? OverBulkConnections(*dialer) : OverGrpc(server_, std::move(channel_)),
                 reply.job(), *bridge, program_);
     return absl::OkStatus();
   }

@@ -12,15 +12,17 @@ namespace {
 using namespace std::chrono_literals;
 using Clock = std::chrono::steady_clock;
 
-absl::Status AttachWithGrpc(const Server::Channel& channel, const std::string& ticket, Bridge& bridge) {
+absl::Status AttachWithGrpc(const Server::Channel& channel, const std::string& ticket,
+                            Bridge& bridge) {
   grpc::ClientContext context;
   context.AddMetadata(kTicketMetadata, ticket);
   const auto stub = wire::Jobs::NewStub(channel);
   const auto stream = stub->Attach(&context);
   absl::Status status =
       GrpcStream{.read = [&](auto* buffer) { return stream->Read(buffer); },
-                  .write = [&](const auto& buffer) { return stream->Write(buffer); },
-                  .cancel = [&] { context.TryCancel(); }}.Carry(bridge);
+                 .write = [&](const auto& buffer) { return stream->Write(buffer); },
+                 .cancel = [&] { context.TryCancel(); }}
+          .Carry(bridge);
   stream->WritesDone();
   // Finish() waits for every message to be read. The next stream gets these again.
   for (grpc::ByteBuffer unread; stream->Read(&unread);) {

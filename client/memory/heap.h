@@ -1,7 +1,8 @@
 // A context's host memory: its pools, and what is known of the application's addresses.
 #pragma once
 
-#include <bitset>
+#include <array>
+#include <chrono>
 
 #include "client/memory/pool.h"
 #include "client/memory/range_set.h"
@@ -57,9 +58,9 @@ struct Heap {
   RangeSet downloads;
   // The application's memory that kernels reach.
   RangeSet device_visible;
-  // By the bit width of their size: whether the latest USE_HOST_PTR buffer was used too little to
-  // pay for its adoption.
-  std::bitset<65> short_lived;
+  // By the bit width of their size: until when new USE_HOST_PTR buffers are expected to be used too
+  // little to pay for their adoption.
+  std::array<std::chrono::steady_clock::time_point, 65> short_lived_until = {};
 };
 
 }  // namespace clutch::client

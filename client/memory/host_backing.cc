@@ -11,15 +11,24 @@ namespace {
 
 // A launch or a map is two copies.
 constexpr size_t kUsesPerAdoption = 10;
+// After that long, the loop that made short-lived buffers is over.
+constexpr std::chrono::seconds kHabitTime{2};
+
+using Clock = std::chrono::steady_clock;
+
+Clock::time_point& ShortLivedUntil(Heap& heap, std::span<char> host) {
+  return heap.short_lived_until[std::bit_width(host.size())];
+}
 
 }  // namespace
 
 std::unique_ptr<BlockBacking> HostBacking::Create(Heap& heap, std::span<char> host, size_t size,
                                                   bool for_use_in_place) {
   const bool pinned = !for_use_in_place;
-  const bool later = heap.short_lived[std::bit_width(host.size())];
+  const bool later = Clock::now() < ShortLivedUntil(heap, host);
   // Nothing depends on the kind of pages until they are to be adopted.
-  if (later && pinned) return std::make_unique<HostBacking>(heap, true, host, HostPages::kAdoptable);
+  if (later && pinned)
+    return std::make_unique<HostBacking>(heap, true, host, HostPages::kAdoptable);
   const HostPages pages = Classify(host);
   const bool adoptable = pages == HostPages::kAdoptable;
   if (!adoptable && pinned) return nullptr;
@@ -61,7 +70,8 @@ void HostBacking::CopyAndAdopt() {
 
 // NOLINTNEXTLINE(bugprone-exception-escape): as for BlockBacking.
 HostBacking::~HostBacking() {
-  if (pages_ == HostPages::kAdoptable) heap_.short_lived[std::bit_width(host_.size())] = !has_paid_;
+  if (pages_ == HostPages::kAdoptable && !has_paid_)
+    ShortLivedUntil(heap_, host_) = Clock::now() + kHabitTime;
   if (mirror_) heap_.device_visible.Remove(host_);
   heap_.Recycle(std::move(agreed_), false);
   // Its addresses make room for the private copy of adopted pages. It is not reused, since the
@@ -83,7 +93,7 @@ bool HostBacking::IsAdoptionDue(size_t bytes) {
     return false;
   copied_bytes_ = 0;
   has_paid_ = true;
-  heap_.short_lived[std::bit_width(host_.size())] = false;
+  ShortLivedUntil(heap_, host_) = {};
   return !adoption_ && !aliased_;
 }
 
@@ -100,7 +110,8 @@ void HostBacking::PrepareMap(size_t bytes, bool alone) {
   const bool takes_all = alone && bytes == host_.size();
   const auto is_safe = [&] { return takes_all || IsApplicationStopped(); };
   // A mirrored map costs nothing itself, but may be the only chance.
-  const bool due = mirror_ ? takes_all && has_paid_ && !adoption_ && !aliased_ : IsAdoptionDue(bytes);
+  const bool due =
+      mirror_ ? takes_all && has_paid_ && !adoption_ && !aliased_ : IsAdoptionDue(bytes);
   if (!due || !is_safe()) return;
   if (mirror_) return AdoptMirrored();
   if (!pinned_ || block() || !CanAdopt()) return;

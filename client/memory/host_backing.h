@@ -1,8 +1,8 @@
 // The application's memory, with a twin in shared pages.
 //
-// Adopting pages and giving them back costs as much as some twenty copies. So where the last buffer
-// of about this size was used less than that, the next is copied, and adopted only once it has been
-// used as much.
+// Adopting pages and giving them back costs as much as some twenty copies. So where a buffer
+// of about this size has just been released with less use than that, the next is copied, and
+// adopted only once it has been used as much.
 #pragma once
 
 #include "client/memory/backing.h"

@@ -1,7 +1,7 @@
 #include "client/memory/memory.h"
 
-#include "client/process/parallel_copy.h"
 #include "client/memory/host_backing.h"
+#include "client/process/parallel_copy.h"
 
 namespace clutch::client {
 namespace {

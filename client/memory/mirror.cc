@@ -28,7 +28,8 @@ void CarryExactly(const char* from, char* agreed, char* to, size_t size) {
   char unchanged = 0;
   for (size_t at = 0; at < size; ++at) {
     const char now = *static_cast<const volatile char*>(from + at);
-    *static_cast<volatile char*>(now != std::exchange(agreed[at], now) ? to + at : &unchanged) = now;
+    *static_cast<volatile char*>(now != std::exchange(agreed[at], now) ? to + at : &unchanged) =
+        now;
   }
 }
 

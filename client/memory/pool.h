@@ -23,7 +23,11 @@ class Pool final : Session::Observer {
   };
 
   Pool(Session& session, RegionSource& source, Shape shape, size_t max_bytes = SIZE_MAX)
-      : Observer(session), max_bytes(max_bytes), session_(session), source_(source), shape_(shape) {}
+      : Observer(session),
+        max_bytes(max_bytes),
+        session_(session),
+        source_(source),
+        shape_(shape) {}
 
   Block Allocate(size_t size) MAY_UNLOCK;
   // Nothing if no region has room now.

@@ -10,7 +10,8 @@ std::shared_ptr<Region> Region::Create(Session& session, size_t size, uint64_t p
   session.RequireAlive();
   size = RoundUp(size, kPageBytes);
   auto region = std::make_shared<Region>(
-      session, size, session.has_shared_memory() ? SharedPages::Create(session, size) : SharedPages());
+      session, size,
+      session.has_shared_memory() ? SharedPages::Create(session, size) : SharedPages());
   region->CreateInWorker(pin_for);
   return region;
 }

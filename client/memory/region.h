@@ -16,7 +16,11 @@ class Region {
 
   Region(Session& session, size_t size, SharedPages pages,
          std::optional<size_t> staging_offset = {})
-      : id(session.NewId()), size(size), pages(std::move(pages)), staging_offset(staging_offset), session_(session) {}
+      : id(session.NewId()),
+        size(size),
+        pages(std::move(pages)),
+        staging_offset(staging_offset),
+        session_(session) {}
   ~Region() { session_.SendRelease(id); }
 
   // Comes at once. With `settled`, waits until the worker has done it and all before it.

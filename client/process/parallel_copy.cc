@@ -11,9 +11,19 @@
 namespace clutch::client {
 namespace {
 
-constexpr size_t kMinParallelBytes = size_t{512} << 10;
-constexpr size_t kMinBlockBytes = size_t{128} << 10;
+// With cores to spare, the helpers are polling between the chunks of a transfer.
+size_t MinBlockBytes() { return size_t{UsableCores() > 4 ? 32U : 128U} << 10; }
 constexpr int kMaxThreads = 8;
+
+// For sizes that fit a cache, glibc uses `rep movsb`. On AMD's processors that is several times
+// slower when the target lies a few bytes past the source in its page, as a heap's blocks do.
+void CopyPart(char* to, const char* from, size_t bytes) {
+  constexpr size_t kPieceBytes = 2048;
+  constexpr size_t kLargestCachedBytes = size_t{1} << 20;
+  const size_t step = bytes > kLargestCachedBytes ? bytes : kPieceBytes;
+  for (size_t at = 0; at < bytes; at += step)
+    std::memmove(to + at, from + at, std::min(step, bytes - at));
+}
 
 // Does one copy at a time. The caller takes blocks too, so a helper that wakes late costs nothing.
 class CopyPool {
@@ -32,7 +42,7 @@ class CopyPool {
     if (!usable() || taken_.exchange(true)) return false;
     work_ = &work;
     bytes_ = bytes;
-    block_ = std::max(kMinBlockBytes, bytes / (8 * static_cast<size_t>(threads_))) & ~size_t{63};
+    block_ = std::max(MinBlockBytes(), bytes / (8 * static_cast<size_t>(threads_))) & ~size_t{63};
     const int blocks = static_cast<int>((bytes + block_ - 1) / block_);
     unfinished_ = blocks;
     untaken_ = blocks;
@@ -78,7 +88,7 @@ class CopyPool {
 }  // namespace
 
 void InParallel(size_t bytes, PartOfWork work) {
-  if (bytes >= kMinParallelBytes) {
+  if (bytes >= 4 * MinBlockBytes()) {
     // No static's guard, which a fork could leave taken for good.
     static std::atomic<bool> wanted = false;
     static std::atomic<CopyPool*> pool = nullptr;
@@ -90,7 +100,7 @@ void InParallel(size_t bytes, PartOfWork work) {
 
 void ParallelCopy(char* to, const char* from, size_t bytes) {
   if (to + bytes > from && from + bytes > to) return void(std::memmove(to, from, bytes));
-  InParallel(bytes, [&](size_t at, size_t length) { std::memcpy(to + at, from + at, length); });
+  InParallel(bytes, [&](size_t at, size_t length) { CopyPart(to + at, from + at, length); });
 }
 
 void ParallelUpdate(char* to, const char* from, size_t bytes) {

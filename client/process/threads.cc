@@ -1,8 +1,8 @@
 #include "client/process/threads.h"
 
-#include "client/process/fork.h"
 #include <sys/stat.h>
 #include <atomic>
+#include "client/process/fork.h"
 
 namespace clutch::client {
 namespace {

@@ -64,7 +64,8 @@ class Command : public Object<Command, _cl_event, CL_INVALID_EVENT>, public Node
   virtual void Proceed() = 0;
   // For work that takes long. It is called after each AskForTask().
   virtual void DoTask() MAY_UNLOCK {}
-  virtual bool OnRequestEnded(PendingRequest /*pending*/, const wire::Progress& /*progress*/, std::span<const char> payload) {
+  virtual bool OnRequestEnded(PendingRequest /*pending*/, const wire::Progress& /*progress*/,
+                              std::span<const char> payload) {
     return payload.empty();
   }
   // Whether it may have printed.

@@ -143,7 +143,8 @@ void Transfer::Staging::CompareWithDevice() {
     const Unlocked unlocked;
     InParallel(transfer_.bytes_, [&](size_t start, size_t bytes) {
       for (size_t at = RoundUp(start, kMaxPayloadBytes); at < start + bytes; at += kMaxPayloadBytes)
-        digests[at / kMaxPayloadBytes] = DigestOf(NextChunk(transfer_.extent_, at, kMaxPayloadBytes));
+        digests[at / kMaxPayloadBytes] =
+            DigestOf(NextChunk(transfer_.extent_, at, kMaxPayloadBytes));
     });
   }
   for (size_t i = 0; i < digests.size(); ++i)

@@ -19,7 +19,8 @@ Transfer::Transfer(cl_command_type type, Direction direction, Memory& memory, co
   if (memory.image) {
     Use(memory);
   } else {
-    Use(memory, device.pitches.OffsetOf(device.origin), mirrored ? 0 : device.pitches.SpanOf(extent));
+    Use(memory, device.pitches.OffsetOf(device.origin),
+        mirrored ? 0 : device.pitches.SpanOf(extent));
   }
 }
 
@@ -146,7 +147,8 @@ void Transfer::CopyChunk(const Chunk& chunk, char* packed) const {
   }
 }
 
-bool Transfer::OnRequestEnded(PendingRequest pending, const wire::Progress& progress, std::span<const char> payload) {
+bool Transfer::OnRequestEnded(PendingRequest pending, const wire::Progress& progress,
+                              std::span<const char> payload) {
   if (uploads() || route_ != Route::kStaged) return payload.empty();
   return error() != 0 || staging_->OnDownloaded(std::move(pending), progress, payload);
 }

@@ -50,7 +50,8 @@ class Transfer : public Command {
 
   void Proceed() override;
   void DoTask() MAY_UNLOCK override;
-  bool OnRequestEnded(PendingRequest pending, const wire::Progress& progress, std::span<const char> payload) override;
+  bool OnRequestEnded(PendingRequest pending, const wire::Progress& progress,
+                      std::span<const char> payload) override;
   void Conclude() override;
   std::string Name() const override { return uploads() ? "a write" : "a read"; }
 

@@ -297,9 +297,10 @@ wire::JobSummary Job::Summarize() const {
     if (Uses(device.summary.id())) summary.add_devices(device.summary.id());
   }
   summary.set_state(State());
-  summary.set_carrier(terms.shared_memory ? "shared memory"
-                      : terms.caller.uid  ? "grpc" : terms.staging_bytes ? "tls"
-                                          : "grpc over tls");
+  summary.set_carrier(terms.shared_memory   ? "shared memory"
+                      : terms.caller.uid    ? "grpc"
+                      : terms.staging_bytes ? "tls"
+                                            : "grpc over tls");
   summary.set_memory_bytes(ShownBytes());
   const double age = Seconds(Clock::now() - started_);
   const uint64_t busy_since = page.busy_since_ns;

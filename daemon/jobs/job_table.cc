@@ -75,8 +75,9 @@ absl::StatusOr<std::shared_ptr<Job>> JobTable::Start(const Caller& caller,
   std::optional<size_t> staging_bytes;
   if (request.has_bulk() && !caller.uid)
     staging_bytes = StagingArea::PossibleBytes(request.bulk().staging_bytes());
-  return Job::Create({id, caller, ShownCommand(request.command()), shared_memory, grace, inventory, staging_bytes},
-                     config->QuotaOf(caller.tenant), std::move(worker));
+  return Job::Create(
+      {id, caller, ShownCommand(request.command()), shared_memory, grace, inventory, staging_bytes},
+      config->QuotaOf(caller.tenant), std::move(worker));
 }
 
 absl::StatusOr<std::shared_ptr<Job>> JobTable::Open(const Caller& caller,
@@ -130,10 +131,12 @@ void JobTable::Supervise(std::shared_ptr<Job> job) {
   changed_.notify_all();
 }
 
-void JobTable::ReclaimSpares(const Job& asking, MutexLock& lock, const std::function<bool()>& fits) {
+void JobTable::ReclaimSpares(const Job& asking, MutexLock& lock,
+                             const std::function<bool()>& fits) {
   const auto keepers = [&]() REQUIRES_LOCK(mutex_) {
     return jobs_ | std::views::values | std::views::filter([&](const std::shared_ptr<Job>& job) {
-             return job.get() != &asking && job->terms.caller.tenant == asking.terms.caller.tenant &&
+             return job.get() != &asking &&
+                    job->terms.caller.tenant == asking.terms.caller.tenant &&
                     job->status().spare_bytes != 0;
            });
   };

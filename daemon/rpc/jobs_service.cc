@@ -47,9 +47,10 @@ class JobsService final : public wire::Jobs::Service {
         return absl::InvalidArgumentError("the ticket is missing");
       ASSIGN_OR_RETURN(const auto job,
                        JobFor(caller, {ticket->second.begin(), ticket->second.end()}, core_));
-      const GrpcStream segments = {.read = [&](auto* buffer) { return stream->Read(buffer); },
-                                   .write = [&](const auto& buffer) { return stream->Write(buffer); },
-                                   .cancel = [&] { context->TryCancel(); }};
+      const GrpcStream segments = {
+          .read = [&](auto* buffer) { return stream->Read(buffer); },
+          .write = [&](const auto& buffer) { return stream->Write(buffer); },
+          .cancel = [&] { context->TryCancel(); }};
       return job->Attach({[&](Bridge& bridge) { return segments.Carry(bridge); }, segments.cancel});
     });
   }

@@ -70,8 +70,8 @@ void TlsListener::Run() {
     const auto now = std::chrono::steady_clock::now();
     auto result = watched.begin() + 1 + std::ssize(listeners_);
     for (auto newcomer = newcomers.begin(); newcomer != newcomers.end(); ++result) {
-      const bool stays = (result->revents == 0 || Advance(*newcomer, result->revents)) &&
-                         now < newcomer->deadline;
+      const bool stays =
+          (result->revents == 0 || Advance(*newcomer, result->revents)) && now < newcomer->deadline;
       newcomer = stays ? std::next(newcomer) : newcomers.erase(newcomer);
     }
     for (size_t i = 0; i < listeners_.size(); ++i) {
@@ -132,8 +132,9 @@ bool TlsListener::Sort(Newcomer& newcomer) {
 void TlsListener::ServeBulk(std::unique_ptr<TlsSocket> tls) {
   {
     BulkStream stream(*tls);
-    stream.End(Serve(RemoteCaller(core_.authority, ToPem(tls->peer()), PeerOf(tls->fd())),
-                     [&](const Caller& caller) { return CarryJob(core_, caller, stream, tls->fd()); }));
+    stream.End(
+        Serve(RemoteCaller(core_.authority, ToPem(tls->peer()), PeerOf(tls->fd())),
+              [&](const Caller& caller) { return CarryJob(core_, caller, stream, tls->fd()); }));
   }
   const MutexLock lock(mutex_);
   bulk_sockets_.erase(tls->fd());

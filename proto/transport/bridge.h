@@ -70,7 +70,9 @@ class Bridge {
 
  private:
   Bridge(RingWriter to_owner, RingReader from_owner, std::optional<StagingArea> area)
-      : area_(std::move(area)), to_owner_(std::move(to_owner)), from_owner_(std::move(from_owner)) {}
+      : area_(std::move(area)),
+        to_owner_(std::move(to_owner)),
+        from_owner_(std::move(from_owner)) {}
 
   bool IsNews(uint64_t total) const { return total - announced_ >= to_owner_.capacity() / 4; }
   uint64_t Consumed() const;

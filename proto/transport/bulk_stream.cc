@@ -22,6 +22,7 @@ constexpr size_t kMaxJoinedBytes = 8192;
 constexpr size_t kMinCompressedBytes = size_t{16} << 10;
 // A shorter body may come in one burst on any link.
 constexpr size_t kMinMeasuredBytes = size_t{32} << 10;
+constexpr uint64_t kSegmentsPerProbe = 10;
 
 bool HasData(const BulkHeader& header) {
   return header.kind == BulkHeader::kRing || header.kind == BulkHeader::kParcel;
@@ -237,8 +238,11 @@ absl::StatusOr<bool> BulkStream::ChooseNextSegment() {
 
 void BulkStream::Queue(BulkHeader header, std::span<const char> body) {
   header.size = body.size();
+  // What compresses well would never show how fast the link is.
+  const bool probes = far_link_rate_ == 0 && body.size() >= kMinMeasuredBytes &&
+                      ++unmeasured_segments_ % kSegmentsPerProbe == 0;
   if (const std::optional<int> level = CompressionLevelFor(far_link_rate_);
-      level && HasData(header) && body.size() >= kMinCompressedBytes) {
+      level && !probes && HasData(header) && body.size() >= kMinCompressedBytes) {
     if (const std::span compressed = compressor_.Compress(body, *level); !compressed.empty())
       body = compressed;
   }

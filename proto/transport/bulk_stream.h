@@ -100,6 +100,7 @@ class BulkStream {
 
   RateMeter link_meter_;
   RateMeter data_meter_;
+  uint64_t unmeasured_segments_ = 0;
   int pings_ = 0;
   bool awaits_pong_ = false;
   Clock::time_point pinged_;

@@ -7,6 +7,8 @@ namespace clutch {
 // A stream of bytes on a socket. No call blocks.
 class StreamSocket {
  public:
+  StreamSocket() = default;
+  StreamSocket(StreamSocket&&) = default;
   virtual ~StreamSocket() = default;
 
   // Each gives how many bytes it has moved.

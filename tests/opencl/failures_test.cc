@@ -110,7 +110,10 @@ TEST_F(Failures, NoCommandOfABatchFailsUnseen) {
 TEST_F(Failures, ARefusedContextOrQueueIsNotMade) {
   SetFaults(*this, "clCreateContext refuse=-2; clCreateCommandQueue refuse=-6");
   EXPECT_CL_ERROR(CL_DEVICE_NOT_AVAILABLE, (void)cl::Context(device));
-  EXPECT_CL_ERROR(CL_OUT_OF_HOST_MEMORY, cl::CommandQueue(context, device));
+  // The first may be those that earlier tests have released.
+  std::vector<cl::CommandQueue> queues;
+  EXPECT_CL_ERROR(CL_OUT_OF_HOST_MEMORY,
+                  while (queues.size() < 3) queues.emplace_back(context, device));
   EXPECT_EQ(Download(buffer), Iota(1024));
 }
 
@@ -148,19 +151,47 @@ TEST_F(Failures, ARefusedLaunchKeepsItsWaitsForTheRetry) {
 }
 
 TEST_F(Failures, NewMemoryNeverShowsWhatItHeldBefore) {
-  SetFaults(*this, "clEnqueueFillBuffer delay=20");
-  EXPECT_EQ(Download(cl::Buffer(context, 0, 4096)), Words(1024));
+  // With nothing of its own to reuse.
+  const Gpu fresh;
+  SetFaults(fresh, "clEnqueueFillBuffer delay=20");
+  const cl::Buffer first(fresh.context, 0, 4096);
+  EXPECT_EQ(fresh.Download(first), Words(1024));
   Words pixels(64, 1);
-  queue.enqueueReadImage(cl::Image2D(context, 0, {CL_RGBA, CL_UNSIGNED_INT8}, 8, 8), CL_TRUE, {},
-                         {8, 8, 1}, 0, 0, pixels.data());
+  fresh.queue.enqueueReadImage(cl::Image2D(fresh.context, 0, {CL_RGBA, CL_UNSIGNED_INT8}, 8, 8),
+                               CL_TRUE, {}, {8, 8, 1}, 0, 0, pixels.data());
   EXPECT_EQ(pixels, Words(64));
-  SetFaults(*this, "clEnqueueFillBuffer times=1 delay=20 fail=-5");
-  const cl::Buffer uncleared(context, 0, 4096);
-  const cl::Buffer cleared(context, 0, 4096);
-  EXPECT_NE(ErrorOf([&] { Download(uncleared); }), CL_SUCCESS);
-  EXPECT_NE(ErrorOf([&] { Download(uncleared); }), CL_SUCCESS);
+  SetFaults(fresh, "clEnqueueFillBuffer times=1 delay=20 fail=-5");
+  cl::Buffer uncleared(fresh.context, 0, 4096);
+  const cl::Buffer cleared(fresh.context, 0, 4096);
+  EXPECT_NE(ErrorOf([&] { fresh.Download(uncleared); }), CL_SUCCESS);
+  EXPECT_NE(ErrorOf([&] { fresh.Download(uncleared); }), CL_SUCCESS);
   if (!Recovers()) return;
-  EXPECT_EQ(Download(cleared), Words(1024));
+  EXPECT_EQ(fresh.Download(cleared), Words(1024));
+  uncleared = cl::Buffer();
+  EXPECT_EQ(fresh.Download(cl::Buffer(fresh.context, 0, 4096)), Words(1024));
+}
+
+TEST_F(Failures, ReleasedMemoryIsReusedAndGivenBackWhenIdle) {
+  const Gpu own;
+  constexpr size_t kWords = 1 << 20;
+  const auto step = [&](cl_uint first, size_t words) {
+    const cl::Buffer frame = own.Upload(Iota(words, first), CL_MEM_ALLOC_HOST_PTR);
+    const cl::Image2D image(own.context, 0, {CL_RGBA, CL_UNSIGNED_INT8}, 64, 64);
+    own.Launch("add", frame, 1);
+    EXPECT_EQ(own.Download(frame), Iota(words, first + 1));
+  };
+  step(0, kWords);
+  const int64_t held = SetFaults(own, "clCreateBuffer refuse=-5; clCreateImage refuse=-5").bytes;
+  step(7, kWords);
+  step(9, kWords - 64);
+  EXPECT_TRUE(Eventually([&] { return SetFaults(own, "").bytes <= held - 4 * int64_t{kWords}; }));
+}
+
+TEST_F(Failures, WhatIsKeptForReuseNeverFillsTheDevice) {
+  const size_t total = device.getInfo<CL_DEVICE_GLOBAL_MEM_SIZE>();
+  cl_uint word = 0;
+  queue.enqueueReadBuffer(cl::Buffer(context, 0, total / 17), CL_TRUE, 0, sizeof word, &word);
+  EXPECT_CL_ERROR(CL_SUCCESS, cl::Buffer(context, 0, total - total / 32));
 }
 
 TEST_F(Failures, AFullDeviceRefusesMemoryAndTakesItOnceThereIsRoom) {

@@ -71,6 +71,19 @@ class HostMemory : public OpenCl {
     return mapped;
   }
 
+  // Uses it so much that its adoption pays, whatever became of earlier buffers.
+  void UseForLong(const cl::Buffer& buffer) const {
+    for (int use = 0; use < 12; ++use) {
+      queue.enqueueUnmapMemObject(buffer, queue.enqueueMapBuffer(buffer, CL_TRUE, CL_MAP_READ, 0,
+                                                                 buffer.getInfo<CL_MEM_SIZE>()));
+      cl::Kernel add(program, "add");
+      add.setArg(0, buffer);
+      add.setArg(1, 0U);
+      queue.enqueueNDRangeKernel(add, cl::NullRange, 64, 64);
+    }
+    queue.finish();
+  }
+
   char* const pages = static_cast<char*>(mmap(nullptr, kBytes + 2 * kPage, PROT_READ | PROT_WRITE,
                                               MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
 };
@@ -80,6 +93,7 @@ TEST_F(HostMemory, UseHostPtrWorksAtAnyAlignmentAndSparesItsNeighbours) {
     std::fill_n(pages, kBytes + 2 * kPage, 'n');
     char* start = pages + offset;
     const cl::Buffer buffer = Use(start);
+    UseForLong(buffer);
     EXPECT_EQ(AddTwo(buffer), start);
     EXPECT_EQ(Download(buffer), Iota(kWords, 2));
     EXPECT_EQ(IsShared(start + kPage), AdoptsPages());
@@ -88,6 +102,54 @@ TEST_F(HostMemory, UseHostPtrWorksAtAnyAlignmentAndSparesItsNeighbours) {
     EXPECT_EQ(std::string(pages, start), std::string(offset, 'n'));
     EXPECT_EQ(std::string(start + kBytes, kPage), std::string(kPage, 'n'));
   }
+}
+
+TEST_F(HostMemory, FramesThatAreWrappedOnceAreCopiedAndALastingOneIsAdopted) {
+  AddTwo(Use(pages + 16));
+  const std::span words(reinterpret_cast<cl_uint*>(pages + 16), kWords);
+  for (int frame = 0; frame < 3; ++frame) {
+    const cl::Buffer buffer = Use(words.data());
+    AddTwo(buffer);
+    EXPECT_FALSE(IsShared(pages + kPage));
+    EXPECT_TRUE(std::ranges::equal(words, Iota(kWords, 2)));
+  }
+  const cl::Buffer lasting = Use(words.data());
+  for (int use = 0; use < 12; ++use) AddTwo(lasting);
+  EXPECT_EQ(IsShared(pages + kPage), AdoptsPages());
+  EXPECT_TRUE(std::ranges::equal(words, Iota(kWords, 24)));
+  EXPECT_EQ(Download(lasting), Iota(kWords, 24));
+}
+
+TEST_F(HostMemory, WithNoMapALastingBufferIsAdoptedOnlyWhileNoThreadCanBeWriting) {
+  if (!UsesHostPointersInPlace()) GTEST_SKIP() << "needs a device that works in place";
+  AddTwo(Use(pages));
+  std::fill_n(pages, kBytes, 0);
+  const cl::Buffer buffer(context, CL_MEM_USE_HOST_PTR, kBytes, pages);
+  cl::Kernel even(Build("kernel void even(global char* a) { ++a[2 * get_global_id(0)]; }"), "even");
+  even.setArg(0, buffer);
+  const auto launch = [&] {
+    for (int use = 0; use < 12; ++use) {
+      queue.enqueueNDRangeKernel(even, cl::NullRange, kBytes / 2, 64);
+      queue.finish();
+    }
+  };
+  char sweeps = 0;
+  {
+    const std::jthread odd([&](const std::stop_token& stop) {
+      for (volatile char* bytes = pages; !stop.stop_requested(); ++sweeps) {
+        for (size_t at = 1; at < kBytes; at += 2) bytes[at] = static_cast<char>(bytes[at] + 1);
+      }
+    });
+    launch();
+    EXPECT_FALSE(IsShared(pages + kPage));
+  }
+  launch();
+  launch();
+  // A sanitizer may have a thread of its own.
+  EXPECT_TRUE(IsShared(pages + kPage) || !kMemoryIsMeasurable);
+  size_t wrong = 0;
+  for (size_t at = 0; at < kBytes; ++at) wrong += pages[at] != (at % 2 == 0 ? 36 : sweeps);
+  EXPECT_EQ(wrong, 0U);
 }
 
 TEST_F(HostMemory, KernelsWorkOnTheApplicationsOwnPages) {
@@ -161,8 +223,10 @@ TEST_F(HostMemory, PagesAreNeverLeftSharedForLackOfAddressesOrDescriptors) {
   for (const int resource : {RLIMIT_AS, RLIMIT_NOFILE}) {
     std::vector<char> host(bytes, 1);
     volatile char& middle = host[bytes / 2];
-    cl::Buffer buffer(context, CL_MEM_USE_HOST_PTR, bytes, host.data());
-    queue.finish();
+    // The first such buffer of a context is adopted at once.
+    const cl::Context own(device);
+    cl::Buffer buffer(own, CL_MEM_USE_HOST_PTR, bytes, host.data());
+    cl::CommandQueue(own, device).finish();
     std::vector<std::ifstream> all_descriptors;
     {
       const Limit limit(resource,
@@ -189,11 +253,12 @@ TEST_F(HostMemory, TheWorkerCannotSeeTheBytesAroundABuffer) {
   cl::Kernel peek(Build("kernel void peek(global uint* a) { a[0] = a[-1]; }"), "peek");
   peek.setArg(0, buffer);
   queue.enqueueTask(peek);
-  EXPECT_EQ(Download(buffer)[0], 0U);
+  EXPECT_NE(Download(buffer)[0], 0x73737373U);
 }
 
 TEST_F(HostMemory, AForkedChildHasItsOwnCopy) {
   const cl::Buffer used = Use(pages);
+  UseForLong(used);
   const cl::Buffer allocated = Upload(Iota(kWords), CL_MEM_ALLOC_HOST_PTR);
   for (const cl::Buffer& buffer : {used, allocated}) {
     auto* words = static_cast<volatile cl_uint*>(
@@ -217,7 +282,7 @@ TEST_F(HostMemory, AForkedChildHasItsOwnCopy) {
 TEST_F(HostMemory, ChildrenShareOneCopyAndEachSeesItsOwnMoment) {
   constexpr size_t kLargeWords = 16 << 20;
   Words host(kLargeWords, 1);
-  const cl::Buffer buffer(context, CL_MEM_USE_HOST_PTR, kLargeWords * 4, host.data());
+  const cl::Buffer buffer(cl::Context(device), CL_MEM_USE_HOST_PTR, kLargeWords * 4, host.data());
   int go[2];
   ASSERT_EQ(pipe(go), 0);
   std::vector<pid_t> children;
@@ -275,7 +340,11 @@ TEST_F(HostMemory, ManyMappedBuffersTakeFewAreas) {
 }
 
 TEST_F(HostMemory, PagesArePrivateAgainAfterRelease) {
-  AddTwo(Use(pages));
+  {
+    const cl::Buffer buffer = Use(pages);
+    UseForLong(buffer);
+    AddTwo(buffer);
+  }
   EXPECT_FALSE(IsShared(pages + kPage));
   EXPECT_EQ(Words(reinterpret_cast<cl_uint*>(pages), reinterpret_cast<cl_uint*>(pages) + kWords),
             Iota(kWords, 2));
@@ -286,7 +355,7 @@ TEST_F(HostMemory, PagesArePrivateAgainAfterRelease) {
 TEST_F(HostMemory, MemoryThatWasRemappedBeforeReleaseIsLeftAlone) {
   {
     const cl::Buffer buffer = Use(pages);
-    queue.finish();
+    UseForLong(buffer);
     ASSERT_EQ(
         mmap(pages, kBytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS | MAP_FIXED, -1, 0),
         pages);

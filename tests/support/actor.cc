@@ -6,6 +6,7 @@
 #include <atomic>
 #include <csignal>
 #include <future>
+#include <random>
 
 namespace clutch::test {
 namespace {
@@ -162,6 +163,24 @@ void Remap(const Arguments&) {
   }
 }
 
+// MIB random|sparse: writes and reads that much.
+void Stream(const Arguments& arguments) {
+  const Gpu gpu;
+  Words words(std::stoul(arguments.at(0)) << 18);
+  const size_t step = arguments.at(1) == "sparse" ? 20 : 1;
+  std::mt19937 random(1);
+  for (size_t at = 0; at < words.size(); at += step) words[at] = random();
+  Expect(gpu.Download(gpu.Upload(words)) == words);
+}
+
+// MIB: makes and releases a buffer, and waits until its input closes.
+void Release(const Arguments& arguments) {
+  const Gpu gpu;
+  (void)cl::Buffer(gpu.context, 0, std::stoul(arguments.at(0)) << 20);
+  Say("released");
+  InputClosed(-1);
+}
+
 // MIB: writes and reads that much while another thread makes small calls.
 void Bulk(const Arguments& arguments) {
   const Gpu gpu;
@@ -298,25 +317,14 @@ void Free(const Arguments& arguments) {
 
 int main(int argc, char** argv) try {
   namespace test = clutch::test;
-  test::Parts parts = {{"solve", test::Solve},
-                       {"busy", test::Busy},
-                       {"doomed", test::Doomed},
-                       {"stuck", test::Stuck},
-                       {"hold", test::Hold},
-                       {"build", test::Build},
-                       {"saturate", test::Saturate},
-                       {"trips", test::Trips},
-                       {"map", test::Map},
-                       {"remap", test::Remap},
-                       {"bulk", test::Bulk},
-                       {"launches", test::Launches},
-                       {"platforms", test::Platforms},
-                       {"neglect", test::Neglect},
-                       {"overlap", test::Overlap},
-                       {"unrolled", test::Unrolled},
-                       {"grow", test::Grow},
-                       {"blank", test::Blank},
-                       {"free", test::Free}};
+  test::Parts parts = {
+      {"solve", test::Solve},       {"busy", test::Busy},         {"doomed", test::Doomed},
+      {"stuck", test::Stuck},       {"hold", test::Hold},         {"build", test::Build},
+      {"saturate", test::Saturate}, {"trips", test::Trips},       {"map", test::Map},
+      {"remap", test::Remap},       {"bulk", test::Bulk},         {"stream", test::Stream},
+      {"release", test::Release},   {"launches", test::Launches}, {"platforms", test::Platforms},
+      {"neglect", test::Neglect},   {"overlap", test::Overlap},   {"unrolled", test::Unrolled},
+      {"grow", test::Grow},         {"blank", test::Blank},       {"free", test::Free}};
   parts.merge(test::HostParts());
   parts.at(argc > 1 ? argv[1] : "")({argv + 2, argv + argc});
   return 0;

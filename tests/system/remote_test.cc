@@ -169,6 +169,58 @@ TEST_F(Remote, BulkTransfersStreamInBoundedMemoryBesideSmallCalls) {
   EXPECT_LT(std::stoi(ProcessField(daemon->pid(), "VmHWM")), 80 << 10);
 }
 
+TEST_F(Remote, TheWindowOpensOnALongLink) {
+  ASSERT_TRUE(StartRemote());
+  const Link link(port, 150ms);
+  Process job(Remotely(Actor({"stream", "48", "random"}), "laptop", link.port()));
+  // In less than a round trip, no more than a window can be sent.
+  uint64_t most = 0;
+  for (uint64_t before = 0; job.Running(); std::this_thread::sleep_for(280ms)) {
+    const uint64_t sent = link.bytes_to_daemon;
+    most = std::max(most, sent - std::exchange(before, sent));
+  }
+  EXPECT_EQ(job.Finish(), 0) << job.output() << job.errors();
+  EXPECT_GT(most, 9U << 20);
+}
+
+TEST_F(Remote, ASlowLinkCarriesSparseDataCompressed) {
+  ASSERT_TRUE(StartRemote());
+  for (const std::string data : {"sparse", "random"}) {
+    const Link link(port, 1ms, 12'500'000);
+    const Outcome outcome = RunToEnd(Remotely(Actor({"stream", "4", data}), "laptop", link.port()));
+    ASSERT_EQ(outcome.status, 0) << outcome.output << outcome.errors;
+    for (const uint64_t bytes : {link.bytes_to_daemon.load(), link.bytes_to_client.load()})
+      EXPECT_LT(bytes, data == "sparse" ? 1U << 20 : 4200U << 10) << data;
+  }
+}
+
+TEST_F(Remote, GrpcCarriesAllOfAJobThatAsksForIt) {
+  ASSERT_TRUE(StartRemote());
+  Link link(port);
+  link.cut_after_bytes = 1'500'000;
+  Command solve = Remotely(Actor({"solve", "3", "262144"}), "laptop", link.port());
+  solve.environment["CLUTCH_TRANSPORT"] = "grpc";
+  EXPECT_TRUE(Solves(solve));
+  EXPECT_EQ(link.cuts, 1);
+  EXPECT_TRUE(Solves(Remotely(Solve())));
+  const Json jobs = Query({"ps", "--all"})["jobs"];
+  EXPECT_EQ(jobs[0]["carrier"], "grpc over tls");
+  EXPECT_EQ(jobs[1]["carrier"], "tls");
+}
+
+TEST_F(Remote, ARevokedCredentialCannotResumeItsJob) {
+  ASSERT_TRUE(StartRemote());
+  Link link(port);
+  Process job(Remotely(Actor({"doomed", "spin"}), "laptop", link.port()));
+  ASSERT_FALSE(AwaitJob(job, "running").is_null());
+  link.down = true;
+  ASSERT_FALSE(AwaitJob(job, "disconnected").is_null());
+  EXPECT_EQ(Query({"revoke", "laptop"})["jobs_ended"], 1);
+  link.down = false;
+  EXPECT_EQ(job.Finish(), 0);
+  EXPECT_THAT(job.errors(), HasSubstr("the credential of laptop was revoked"));
+}
+
 TEST_F(Remote, AComputationSurvivesCutsAtRandomPoints) {
   ASSERT_TRUE(StartRemote());
   std::mt19937 random(5);

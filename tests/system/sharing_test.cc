@@ -123,6 +123,16 @@ TEST_F(Sharing, MemoryIsSummedOverATenantsJobs) {
   EXPECT_EQ(RunToEnd(Actor({"hold", "256"})).status, 0);
 }
 
+TEST_F(Sharing, MemoryThatIsKeptForReuseIsFreeForTheTenantsOtherJobs) {
+  ASSERT_TRUE(StartSimulated("[tenant.default]\nmemory = '64MiB'"));
+  ASSERT_EQ(RunToEnd(Actor({"hold", "1"})).status, 0);
+  Process first(Actor({"release", "48"}));
+  ASSERT_TRUE(first.Await("released"));
+  EXPECT_EQ(AwaitJob(first, "idle").at("memory_bytes"), 0);
+  Process second(Actor({"hold", "48"}));
+  EXPECT_TRUE(second.Await("holding")) << second.output();
+}
+
 TEST_F(Sharing, AHugeBufferOfAnOddSizeIsClearedToItsEnd) {
   ASSERT_TRUE(Start("[worker.environment]\nSIM_GPU_LIKE = 'nvidia'",
                     {"--driver", Prefix() / "libsim_gpu.so"}));

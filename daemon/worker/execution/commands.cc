@@ -77,7 +77,8 @@ absl::Status Enqueue(const wire::Transfer& transfer, std::span<const char> paylo
   const bool upload = transfer.upload();
   const bool has_payload = transfer.streamed() && upload && !command.region->staging_offset;
   if (bytes > pages.size() || transfer.host().offset() > pages.size() - bytes ||
-      (transfer.streamed() && bytes > kMaxPayloadBytes) || (has_payload && payload.size() != bytes)) {
+      (transfer.streamed() && bytes > kMaxPayloadBytes) ||
+      (has_payload && payload.size() != bytes)) {
     return Malformed("a transfer does not fit its region or payload");
   }
   char* host = pages.data() + transfer.host().offset();

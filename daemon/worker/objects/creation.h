@@ -3,9 +3,9 @@
 
 #include "daemon/worker/objects/accounts.h"
 #include "daemon/worker/objects/daemon_link.h"
+#include "daemon/worker/objects/spare_memory.h"
 #include "gpu-backend/opencl/driver.h"
 #include "proto/transport/channel.h"
-#include "daemon/worker/objects/spare_memory.h"
 
 namespace clutch::worker {
 

@@ -173,7 +173,8 @@ Created<Memory> Create(const wire::CreateBuffer& request, Scope& scope) {
 
 Created<Memory> Create(const wire::CreateSvm& request, Scope& scope) {
   const bool shared = request.files() != 0;
-  ASSIGN_OR_RETURN(const std::vector<Fd> files, scope.channel.in().TakeDescriptors(request.files()));
+  ASSIGN_OR_RETURN(const std::vector<Fd> files,
+                   scope.channel.in().TakeDescriptors(request.files()));
   wire::CreateBuffer buffer;
   buffer.set_context(request.context());
   buffer.set_flags(CL_MEM_READ_WRITE);

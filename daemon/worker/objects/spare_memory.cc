@@ -21,10 +21,10 @@ std::optional<SpareMemory::Kind> SpareMemory::KindOf(const Memory& memory) {
     return Kind{context, {buffer->flags() & kAccess}};
   const auto* image = std::get_if<wire::CreateImage>(&memory.record);
   if (image == nullptr || image->type() == 0) return std::nullopt;
-  return Kind{context,
-              {image->flags() & kAccess, image->type(), image->channel_order(),
-               image->channel_type(), image->width(), image->height(), image->depth(),
-               image->array_size()}};
+  return Kind{
+      context,
+      {image->flags() & kAccess, image->type(), image->channel_order(), image->channel_type(),
+       image->width(), image->height(), image->depth(), image->array_size()}};
 }
 
 void SpareMemory::Keep(Memory& memory) {
