@@ -47,6 +47,9 @@ class Spinner {
     return true;
   }
 
+  // Whether recent waits have lost the core for long.
+  bool machine_is_busy() const { return penalty_ != 0; }
+
  private:
   static constexpr int kMaxPenalty = 255;
 

@@ -132,24 +132,36 @@ void Trips(const Arguments&) {
       }));
 }
 
+// Fills the buffer, on the device, with words that no link can compress.
+void Scramble(const Gpu& gpu, const cl::Buffer& buffer) {
+  cl::Kernel scramble(gpu.Build("kernel void scramble(global uint* a) { uint at = "
+                                "get_global_id(0); a[at] = at * 2654435761u; }"),
+                      "scramble");
+  scramble.setArg(0, buffer);
+  gpu.queue.enqueueNDRangeKernel(scramble, cl::NullRange, buffer.getInfo<CL_MEM_SIZE>() / 4, 64);
+}
+
 // FLAGS: maps and unmaps 16 MiB.
 void Map(const Arguments& arguments) {
   const Gpu gpu;
   const cl::Buffer buffer(gpu.context, 0, 16 << 20);
-  gpu.queue.enqueueFillBuffer(buffer, 7U, 0, 16 << 20);
-  gpu.queue.enqueueUnmapMemObject(
-      buffer,
-      gpu.queue.enqueueMapBuffer(buffer, CL_TRUE, std::stoul(arguments.at(0)), 0, 16 << 20));
+  Scramble(gpu, buffer);
+  const cl_map_flags flags = std::stoul(arguments.at(0));
+  auto* mapped =
+      static_cast<cl_uint*>(gpu.queue.enqueueMapBuffer(buffer, CL_TRUE, flags, 0, 16 << 20));
+  if (flags != CL_MAP_READ) std::generate_n(mapped, 4 << 20, std::mt19937(1));
+  gpu.queue.enqueueUnmapMemObject(buffer, mapped);
   gpu.queue.finish();
 }
 
 // Maps 16 MiB ten times, while the program and the device each change a word of it.
 void Remap(const Arguments&) {
   const Gpu gpu;
-  Words model(4 << 20, 7);
+  Words model(4 << 20);
+  for (cl_uint at = 0; at < model.size(); ++at) model[at] = at * 2654435761U;
   const size_t bytes = model.size() * 4;
   const cl::Buffer buffer(gpu.context, 0, bytes);
-  gpu.queue.enqueueFillBuffer(buffer, 7U, 0, bytes);
+  Scramble(gpu, buffer);
   for (cl_uint round = 0; round < 10; ++round) {
     auto* mapped = static_cast<cl_uint*>(
         gpu.queue.enqueueMapBuffer(buffer, CL_TRUE, CL_MAP_READ | CL_MAP_WRITE, 0, bytes));

@@ -60,6 +60,7 @@ absl::Status Session::Run() {
     } else {
       RETURN_IF_ERROR(lanes_.Flush());
       if (!Wait(seen)) return absl::OkStatus();
+      if (!has_gpu_) driver_threads_.NoteWait(spinner_.machine_is_busy());
     }
   }
 }

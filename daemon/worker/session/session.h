@@ -3,6 +3,7 @@
 
 #include "daemon/worker/build/builder.h"
 #include "daemon/worker/execution/lanes.h"
+#include "daemon/worker/session/driver_threads.h"
 #include "proto/base/spinner.h"
 
 namespace clutch::worker {
@@ -38,6 +39,7 @@ class Session {
   Lanes lanes_;
   Builder builder_;
   Spinner spinner_;
+  DriverThreads driver_threads_;
   std::chrono::microseconds nap_{};
   bool has_gpu_ = false;
   // Requests were left unread. Nothing wakes the worker when the daemon lets it go on.
