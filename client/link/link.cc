@@ -137,11 +137,11 @@ class Link {
     ends.first = {};
     // Keeps no file system busy.
     [[maybe_unused]] const int moved = chdir("/");
-    const bool bulk = dialer && reply.job().has_bulk();
-    // Nothing is left for gRPC to do, and its keepalive would go on.
-    if (bulk) channel_.reset();
-    CarryStream(bulk ? OverBulkConnections(*dialer) : OverGrpc(server_, std::move(channel_)),
-                reply.job(), *bridge, program_);
+    const Attach attach = dialer && reply.job().has_bulk() ? OverBulkConnections(*dialer)
+                                                           : OverGrpc(server_, channel_);
+    // Beside a bulk connection nothing is left for gRPC to do, and its keepalive would go on.
+    channel_.reset();
+    CarryStream(attach, reply.job(), *bridge, program_);
     return absl::OkStatus();
   }
 

@@ -1,5 +1,7 @@
 #include "client/memory/host_backing.h"
 
+#include <sys/mman.h>
+
 #include <bit>
 
 #include "client/process/address_space.h"
@@ -65,7 +67,12 @@ void HostBacking::CopyAndAdopt() {
     copy();
   }
   // Another thread may have adopted them since.
-  if (CanAdopt()) adoption_ = Adoption::Create(host_, block().region()->pages);
+  if (CanAdopt()) Adopt();
+}
+
+void HostBacking::Adopt() {
+  has_lent_pages_ = true;
+  adoption_ = Adoption::Create(host_, block().region()->pages);
 }
 
 // NOLINTNEXTLINE(bugprone-exception-escape): as for BlockBacking.
@@ -76,7 +83,7 @@ HostBacking::~HostBacking() {
   heap_.Recycle(std::move(agreed_), false);
   // Its addresses make room for the private copy of adopted pages. It is not reused, since the
   // application keeps some of them if that copy fails.
-  if (adoption_) TakeBlock();
+  if (has_lent_pages_) TakeBlock();
 }
 
 void HostBacking::UseInPlace() {
@@ -100,8 +107,13 @@ bool HostBacking::IsAdoptionDue(size_t bytes) {
 void HostBacking::AdoptMirrored() {
   if (!CanAdopt()) return;
   mirror_->Update();
-  if ((adoption_ = Adoption::Create(host_, block().region()->pages)))
-    mirror_->Share(adoption_->interior());
+  Adopt();
+  if (!adoption_) return;
+  const std::span<char> shared = adoption_->interior();
+  mirror_->Share(shared);
+  const std::span<char> unused =
+      Interior({agreed_.data() + (shared.data() - host_.data()), shared.size()});
+  madvise(unused.data(), unused.size(), MADV_REMOVE);
 }
 
 // What the application writes during an adoption is lost. So it must be stopped, or else be about
@@ -119,7 +131,7 @@ void HostBacking::PrepareMap(size_t bytes, bool alone) {
   if (block() || !is_safe() || !CanAdopt()) return;
   SetBlock(std::move(twin));
   ParallelCopy(block().data(), host_.data(), host_.size());
-  adoption_ = Adoption::Create(host_, block().region()->pages);
+  Adopt();
 }
 
 void HostBacking::PrepareLaunch() {

@@ -31,6 +31,8 @@ class HostBacking final : public BlockBacking {
   Block AllocateTwin(size_t size) MAY_UNLOCK;
   void CopyAndAdopt() MAY_UNLOCK;
   bool CanAdopt() const;
+  // The twin has the bytes already.
+  void Adopt();
   // Counts that many bytes as copied, and says whether it is time to try the adoption.
   bool IsAdoptionDue(size_t bytes);
   void AdoptMirrored();
@@ -39,6 +41,8 @@ class HostBacking final : public BlockBacking {
   const HostPages pages_;
   size_t copied_bytes_ = 0;
   bool has_paid_ = false;
+  // Also if the adoption failed halfway.
+  bool has_lent_pages_ = false;
   std::unique_ptr<Adoption> adoption_;
   // Where the mirror keeps what both sides last had.
   Block agreed_;

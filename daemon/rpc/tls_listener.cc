@@ -125,8 +125,9 @@ bool TlsListener::Sort(Newcomer& newcomer) {
     return false;
   }
   auto tls = TlsSocket::FromClient(settings_, std::move(newcomer.socket));
-  if (tls.ok()) newcomer.tls = *std::move(tls);
-  return tls.ok();
+  if (!tls.ok()) return false;
+  newcomer.tls = *std::move(tls);
+  return true;
 }
 
 void TlsListener::ServeBulk(std::unique_ptr<TlsSocket> tls) {

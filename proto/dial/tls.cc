@@ -29,7 +29,7 @@ absl::Status TlsError() {
 }  // namespace
 
 absl::StatusOr<TlsSettings> SettingsFor(const Credential& credential) {
-  const TlsSettings settings(SSL_CTX_new(TLS_method()), SSL_CTX_free);
+  TlsSettings settings(SSL_CTX_new(TLS_method()), SSL_CTX_free);
   SSL_CTX* own = settings.get();
   const std::vector<Certificate> chain = ParseCertificates(credential.chain);
   const PrivateKey key = ParsePrivateKey(credential.key);
