@@ -93,6 +93,7 @@ void HostBacking::UseInPlace() {
                   adoption_ ? adoption_->interior() : std::span<char>(), agreed_.data());
   aliased_ = heap_.device_visible.MayOverlap(host_);
   heap_.device_visible.Add(host_);
+  mirror_->is_private = pages_ == HostPages::kAdoptable && !aliased_;
 }
 
 bool HostBacking::IsAdoptionDue(size_t bytes) {

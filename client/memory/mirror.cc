@@ -39,12 +39,11 @@ void CarryChanges(const char* from, char* agreed, char* to, size_t size, bool ex
   for (; at + sizeof(Bytes) <= size; at += sizeof(Bytes)) {
     const Bytes now = LoadBytes(from + at);
     const Bytes changed = now != LoadBytes(agreed + at);
-    if (!exclusive) {
-      const int mask = __builtin_ia32_pmovmskb128(changed);
-      if (mask != 0xFFFF) {
-        if (mask != 0) CarryExactly(from + at, agreed + at, to + at, sizeof(Bytes));
-        continue;
-      }
+    const int mask = __builtin_ia32_pmovmskb128(changed);
+    if (mask == 0) continue;
+    if (mask != 0xFFFF && !exclusive) {
+      CarryExactly(from + at, agreed + at, to + at, sizeof(Bytes));
+      continue;
     }
     const Bytes merged = (now & changed) | (LoadBytes(to + at) & ~changed);
     std::memcpy(to + at, &merged, sizeof merged);
@@ -85,7 +84,7 @@ void Mirror::BeforeCommand(std::span<char> part) {
 void Mirror::AfterCommand(std::span<char> part) {
   --running_commands_;
   Carry(part, false,
-        Overlap(stretches_.front().host, part).size() >= kMinExclusiveBytes &&
+        is_private && Overlap(stretches_.front().host, part).size() >= kMinExclusiveBytes &&
             !downloads_.MayOverlap(part) && IsApplicationStopped());
 }
 

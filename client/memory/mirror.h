@@ -29,6 +29,9 @@ class Mirror {
 
   std::span<char> host() const { return host_; }
 
+  // No other process or memory object can write to `host`.
+  bool is_private = false;
+
  private:
   struct Stretch {
     std::span<char> host;
