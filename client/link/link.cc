@@ -36,7 +36,7 @@ class Link {
       : program_(std::move(program)),
         server_(ServerOf(route)),
         only_(route.only()),
-        wants_bulk_(!route.grpc_only() && !server_.local()) {
+        wants_bulk_(!route.declines_bulk() && !server_.local()) {
     if (!fds.empty()) server_.UseConnection(std::move(fds.front()));
   }
 

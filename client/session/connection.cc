@@ -43,7 +43,7 @@ Connection::Connection(const std::string& address, bool named, bool only)
     : named_(named), has_shared_memory_(IsLocal(address) && !WantsGrpc()) {
   route_.set_address(address);
   route_.set_only(only);
-  route_.set_grpc_only(WantsGrpc());
+  route_.set_declines_bulk(WantsGrpc());
 }
 
 std::vector<Connection*>& Connection::All() {
