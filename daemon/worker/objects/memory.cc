@@ -86,12 +86,12 @@ absl::Status PlaceInRegion(Memory& memory, const wire::Place& place, uint64_t by
   return absl::OkStatus();
 }
 
-absl::StatusOr<Mapping> MapRegion(const wire::CreateRegion& request, Channel& channel) {
+absl::StatusOr<Mapping> MapRegion(const wire::CreateRegion& request, std::span<const Fd> files,
+                                  const Channel& channel) {
   if (request.has_staging_offset()) {
     if (channel.area() == nullptr) return absl::InvalidArgumentError("the job has no staging area");
     return channel.area()->Map(request.staging_offset(), request.size());
   }
-  ASSIGN_OR_RETURN(const std::vector<Fd> files, channel.in().TakeDescriptors(request.files()));
   return request.files() != 0 ? Mapping::Shared(files, request.size())
                               : Mapping::Private(request.size());
 }
@@ -111,7 +111,9 @@ uint64_t PitchedBytes(const wire::CreateImage& image) {
 
 Created<Region> Create(const wire::CreateRegion& request, Scope& scope) {
   RETURN_IF_ERROR(CheckRange(0, request.size(), kMaxBytes));
-  auto pages = MapRegion(request, scope.channel);
+  ASSIGN_OR_RETURN(const std::vector<Fd> files,
+                   scope.channel.in().TakeDescriptors(request.files()));
+  auto pages = MapRegion(request, files, scope.channel);
   if (!pages.ok()) return OutOfHostMemory(pages.status());
   auto region = std::make_shared<Region>();
   region->pages = *std::move(pages);
