@@ -22,8 +22,7 @@ void SpareRegions::TakeBack(std::shared_ptr<Region> region) {
   // A worker may pass its quota only by so much.
   const size_t max_bytes = session_.memory_limited() ? size_t{48} << 20 : size_t{512} << 20;
   const size_t size = region->size;
-  if (!session_.lost() && !session_.reactor().idle())
-    spares_.Put({}, size, std::move(region), max_bytes);
+  if (!session_.lost()) spares_.Put({}, size, std::move(region), max_bytes);
 }
 
 }  // namespace clutch::client

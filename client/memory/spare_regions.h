@@ -22,7 +22,7 @@ class SpareRegions final : public RegionSource, Session::Observer {
   static constexpr size_t kMaxCount = 256;
 
   void OnTick() override { spares_.DropExpired(); }
-  void OnIdle() override { spares_.DropAll(); }
+  void AfterIdle() override { spares_.DropAll(); }
 
   Session& session_;
   const uint64_t pin_for_;

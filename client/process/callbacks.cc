@@ -28,7 +28,7 @@ struct Backlog {
   // Of those that have not run yet.
   std::deque<const void*> functions;
   std::set<const void*> not_awaited;
-  std::condition_variable one_ran;
+  std::condition_variable_any one_ran;
 };
 
 }  // namespace

@@ -81,8 +81,10 @@ bool Reactor::RunTask(const Waiter& waiter) {
 void Reactor::Sleep(Waiter& waiter) {
   waiter.woken = false;
   sleepers_.push_back(&waiter);
-  Waiting lock;
-  waiter.wake.wait(lock, [&] { return waiter.woken; });
+  {
+    const Unlocked unlocked;
+    waiter.alarm.Await();
+  }
   std::erase(sleepers_, &waiter);
 }
 
@@ -163,9 +165,8 @@ void Reactor::RunBackground() {
     if (active_ || idle_ticks == 0) owner_.OnTick();
     idle_ticks = std::exchange(active_, false) ? 0 : idle_ticks + 1;
     if (idle_ticks == kTicksUntilIdle) {
-      idle_ = true;
       owner_.OnIdle();
-      idle_ = active_ = false;
+      active_ = false;
     }
   }
   const auto unused = [this] { return tasks_.empty() && listener_ == nullptr; };

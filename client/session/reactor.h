@@ -5,7 +5,6 @@
 // of the application is waiting.
 #pragma once
 
-#include <condition_variable>
 #include <functional>
 
 #include "client/process/lock.h"
@@ -63,9 +62,6 @@ class Reactor {
     tasks_.push_back({group, std::move(task)});
   }
 
-  // Whether the owner is in OnIdle().
-  bool idle() const { return idle_; }
-
   // After a change that may end a wait, or bring a waiter a task.
   void WakeWaiters();
   // After a change that may need the background thread.
@@ -83,14 +79,14 @@ class Reactor {
   struct Waiter {
     void Wake() {
       woken = true;
-      wake.notify_one();
+      big_lock.RingAtUnlock(alarm);
     }
 
     absl::FunctionRef<bool()> done;
     const void* group = nullptr;
     bool background = false;
     bool woken = false;
-    std::condition_variable wake;
+    Alarm alarm;
   };
 
   struct Wakers {
@@ -126,7 +122,6 @@ class Reactor {
 
   enum class Background { kAwake, kNapping, kParked } background_ = Background::kAwake;
   bool active_ = false;
-  bool idle_ = false;
 };
 
 }  // namespace clutch::client

@@ -235,6 +235,7 @@ void Session::OnTick() {
 
 void Session::OnIdle() {
   for (Observer* observer : observers_) observer->OnIdle();
+  for (Observer* observer : observers_) observer->AfterIdle();
 }
 
 void Session::OnStopped() {

@@ -58,6 +58,8 @@ class Session final : public Attachments<Session>, Reactor::Owner, ForkObserver 
     virtual void OnTick() {}
     // Time to give back what is kept for reuse.
     virtual void OnIdle() {}
+    // For those that the others give back to.
+    virtual void AfterIdle() {}
 
    protected:
     explicit Observer(Session& session) : session_(session) { session.observers_.insert(this); }
