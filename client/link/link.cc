@@ -123,17 +123,12 @@ class Link {
     }
     wire::OpeningReply reply;
     ASSIGN_OR_RETURN(*reply.mutable_job(), Open(request));
-    std::vector<int> fds = ends.first.Descriptors();
-    Fd staging;
-    std::optional<StagingArea> area;
-    if (const size_t bytes = reply.job().bulk().staging_bytes()) {
-      ASSIGN_OR_RETURN(staging, StagingArea::CreateFile(bytes));
-      ASSIGN_OR_RETURN(area, StagingArea::Open(staging));
-      fds.push_back(staging.get());
-    }
+    ASSIGN_OR_RETURN(auto area,
+                     StagingArea::CreateFor(ends.first, reply.job().bulk().staging_bytes()));
     ASSIGN_OR_RETURN(const auto bridge, Bridge::Create(std::move(ends.second), std::move(area)));
     // Even if the program has gone by now, the daemon must hear that.
-    if (!SendMessage(program_.get(), reply, fds, kForever).ok()) bridge->Close();
+    if (!SendMessage(program_.get(), reply, ends.first.Descriptors(), kForever).ok())
+      bridge->Close();
     ends.first = {};
     // Keeps no file system busy.
     [[maybe_unused]] const int moved = chdir("/");

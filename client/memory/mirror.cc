@@ -12,7 +12,6 @@ namespace {
 
 using Bytes = char __attribute__((vector_size(16)));
 
-constexpr size_t kCompareBytes = 2048;
 // Below this, asking who else could be writing costs more than allowing for it.
 constexpr size_t kMinExclusiveBytes = size_t{32} << 10;
 
@@ -50,14 +49,6 @@ void CarryChanges(const char* from, char* agreed, char* to, size_t size, bool ex
     std::memcpy(agreed + at, &now, sizeof now);
   }
   CarryExactly(from + at, agreed + at, to + at, size - at);
-}
-
-// Calls `work` for small pieces of the range, on several cores.
-void InPieces(size_t size, PartOfWork work) {
-  InParallel(size, [&](size_t start, size_t part) {
-    for (size_t at = start; at < start + part; at += kCompareBytes)
-      work(at, std::min(kCompareBytes, start + part - at));
-  });
 }
 
 }  // namespace

@@ -6,7 +6,6 @@
 #include "client/process/fork.h"
 #include "client/process/threads.h"
 #include "proto/base/spinner.h"
-#include "proto/protocol.h"
 
 namespace clutch::client {
 namespace {
@@ -14,11 +13,11 @@ namespace {
 // With cores to spare, the helpers are polling between the chunks of a transfer.
 size_t MinBlockBytes() { return size_t{UsableCores() > 4 ? 32U : 128U} << 10; }
 constexpr int kMaxThreads = 8;
+constexpr size_t kPieceBytes = 2048;
 
 // For sizes that fit a cache, glibc uses `rep movsb`. On AMD's processors that is several times
 // slower when the target lies a few bytes past the source in its page, as a heap's blocks do.
 void CopyPart(char* to, const char* from, size_t bytes) {
-  constexpr size_t kPieceBytes = 2048;
   constexpr size_t kLargestCachedBytes = size_t{1} << 20;
   const size_t step = bytes > kLargestCachedBytes ? bytes : kPieceBytes;
   for (size_t at = 0; at < bytes; at += step)
@@ -98,17 +97,21 @@ void InParallel(size_t bytes, PartOfWork work) {
   work(0, bytes);
 }
 
+void InPieces(size_t bytes, PartOfWork work) {
+  InParallel(bytes, [&](size_t start, size_t part) {
+    for (size_t at = start; at < start + part; at += kPieceBytes)
+      work(at, std::min(kPieceBytes, start + part - at));
+  });
+}
+
 void ParallelCopy(char* to, const char* from, size_t bytes) {
   if (to + bytes > from && from + bytes > to) return void(std::memmove(to, from, bytes));
   InParallel(bytes, [&](size_t at, size_t length) { CopyPart(to + at, from + at, length); });
 }
 
 void ParallelUpdate(char* to, const char* from, size_t bytes) {
-  InParallel(bytes, [&](size_t start, size_t part) {
-    for (size_t at = start; at < start + part; at += kPageBytes) {
-      const size_t length = std::min(kPageBytes, start + part - at);
-      if (std::memcmp(to + at, from + at, length) != 0) std::memcpy(to + at, from + at, length);
-    }
+  InPieces(bytes, [&](size_t at, size_t length) {
+    if (std::memcmp(to + at, from + at, length) != 0) std::memcpy(to + at, from + at, length);
   });
 }
 

@@ -40,18 +40,12 @@ absl::StatusOr<std::shared_ptr<Job>> Job::Create(Terms terms, const Quota& quota
   job->Apply(quota);
   ASSIGN_OR_RETURN(auto ends,
                    CreateChannel(job->terms.shared_memory ? kLocalRingBytes : kStreamRingBytes));
+  ASSIGN_OR_RETURN(auto area,
+                   StagingArea::CreateFor(ends.second, job->terms.staging_bytes.value_or(0)));
   wire::ToWorker assignment;
-  std::vector<int> fds = ends.second.Descriptors();
-  Fd staging;
-  std::optional<StagingArea> area;
-  if (const size_t bytes = job->terms.staging_bytes.value_or(0)) {
-    ASSIGN_OR_RETURN(staging, StagingArea::CreateFile(bytes));
-    ASSIGN_OR_RETURN(area, StagingArea::Open(staging));
-    fds.push_back(staging.get());
-  }
   assignment.mutable_assignment();
   // A worker that has gone already is found by Supervise().
-  job->worker_->Send(assignment, fds).IgnoreError();
+  job->worker_->Send(assignment, ends.second.Descriptors()).IgnoreError();
   if (job->terms.shared_memory) {
     const MutexLock lock(job->mutex_);
     job->client_end_ = std::move(ends.first);

@@ -126,6 +126,7 @@ std::vector<int> ChannelHandle::Descriptors() const {
     fds.push_back(ring->socket.get());
     for (const Fd& file : ring->memory) fds.push_back(file.get());
   }
+  if (staging) fds.push_back(staging.get());
   return fds;
 }
 

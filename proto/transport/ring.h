@@ -107,6 +107,8 @@ class RingReader : public RingEnd {
 struct ChannelHandle {
   RingHandle out;
   RingHandle in;
+  // Of a staging area, if there is one.
+  Fd staging;
 
   std::vector<int> Descriptors() const;
   static absl::StatusOr<ChannelHandle> FromDescriptors(std::vector<Fd> fds);

@@ -15,6 +15,14 @@ absl::StatusOr<Fd> StagingArea::CreateFile(size_t bytes) {
   return CreateSharedFile("clutch-staging", kHeaderBytes + bytes);
 }
 
+absl::StatusOr<std::optional<StagingArea>> StagingArea::CreateFor(ChannelHandle& owner,
+                                                                  size_t bytes) {
+  if (bytes == 0) return std::nullopt;
+  ASSIGN_OR_RETURN(owner.staging, CreateFile(bytes));
+  ASSIGN_OR_RETURN(StagingArea area, Open(owner.staging));
+  return area;
+}
+
 absl::StatusOr<StagingArea> StagingArea::Open(const Fd& file) {
   ASSIGN_OR_RETURN(const size_t size, SealedSize({&file, 1}));
   if (size < kHeaderBytes + kUnitBytes || size > kHeaderBytes + kMaxBytes)

@@ -11,7 +11,9 @@
 
 #include <atomic>
 
+#include <optional>
 #include "proto/protocol.h"
+#include "proto/transport/ring.h"
 #include "proto/transport/shared_memory.h"
 
 namespace clutch {
@@ -32,6 +34,8 @@ class StagingArea {
   // The most that this process can create, of what is wanted. It may be zero.
   static size_t PossibleBytes(size_t wanted = kMaxBytes);
   static absl::StatusOr<Fd> CreateFile(size_t bytes);
+  // Gives the owner's end of a channel an area, unless `bytes` is zero.
+  static absl::StatusOr<std::optional<StagingArea>> CreateFor(ChannelHandle& owner, size_t bytes);
   static absl::StatusOr<StagingArea> Open(const Fd& file);
 
   size_t size() const { return pages_.size() - kHeaderBytes; }
