@@ -25,7 +25,10 @@ void AddTimes(const gpu::Event& event, wire::Progress& progress) {
 
 void Reporter::Add(Lane& lane, Command command) {
   lane.report_due |= command.watched || lane.running.empty();
-  if (command.failure.ok() && !command.timed && command.download.empty()) return;
+  if (command.failure.ok() && !command.timed && command.download.empty()) {
+    if (lane.report_due) spent_ = std::move(command.event);
+    return;
+  }
   lane.report_due = true;
   lane.unreported.push_back(std::move(command));
   ++waiting_;
@@ -47,6 +50,7 @@ bool Reporter::Report(const LaneList& lanes, bool all) {
     ReportLane(*lane);
     any |= lane->reported != reported;
   }
+  spent_ = {};
   return any;
 }
 

@@ -27,6 +27,8 @@ class Reporter {
 
   Channel& channel_;
   OutputRelay output_;
+  // Released after the report, for which the program may be waiting.
+  gpu::Event spent_;
   size_t waiting_ = 0;
   bool needs_room_ = false;
 };
