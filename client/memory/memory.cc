@@ -11,6 +11,11 @@ bool AsksForMemory(const Session& session, size_t size) {
   return session.memory_limited() || size > Heap::kMaxPooledBytes;
 }
 
+void Fill(const BlockBacking& backing, const void* contents, size_t bytes) MAY_UNLOCK {
+  const Unlocked unlocked;
+  ParallelCopy(backing.block().data(), static_cast<const char*>(contents), bytes);
+}
+
 }  // namespace
 
 Memory::Memory(Context& context, cl_mem_object_type type, cl_mem_flags flags, size_t size)
@@ -26,7 +31,7 @@ Memory::~Memory() {
 }
 
 char* Memory::in_place() const {
-  char* bytes = image ? nullptr : root().backing->in_place();
+  char* bytes = image && (parent || host != nullptr) ? nullptr : root().backing->in_place();
   return bytes != nullptr ? bytes + offset_in_root() : nullptr;
 }
 
@@ -79,10 +84,7 @@ std::shared_ptr<Memory> Memory::CreateBuffer(Context& context, cl_mem_flags flag
     shared = used != nullptr ? HostBacking::Create(Heap::Of(context), {used, size}, size, in_place)
                              : BlockBacking::Create(Heap::Of(context), flags, size, in_place);
   }
-  if (in_place && host != used) {
-    const Unlocked unlocked;
-    ParallelCopy(shared->block().data(), static_cast<char*>(host), size);
-  }
+  if (in_place && host != used) Fill(*shared, host, size);
   const auto create_in_place = [&](const Block& block) MAY_UNLOCK {
     wire::Call call;
     block.Describe(*buffer->DescribeBuffer(call).mutable_region());
@@ -165,35 +167,48 @@ std::shared_ptr<Memory> Memory::CreateImage(Context& context, cl_mem_flags flags
     create.set_parent(image->parent->id);
     if (image->type == CL_MEM_OBJECT_IMAGE2D) create.set_row_pitch(description.image_row_pitch);
   }
+  // As for a buffer, no answer is needed once the driver has taken an image of this kind.
+  const auto kind = [&](bool in_place) {
+    return std::array<uint64_t, 5>{flags, description.image_type, shape.format.image_channel_order,
+                                   shape.format.image_channel_data_type, in_place};
+  };
+  const auto needs_answer = [&](bool in_place) {
+    return image->parent || AsksForMemory(context.session, bytes) ||
+           !context.tried_images.contains(kind(in_place));
+  };
   const auto create_in_place = [&](const Block& block) MAY_UNLOCK {
     wire::Call placed = call;
     wire::CreateImage& in_place = image->Introduce(placed.mutable_create_image());
     block.Describe(*in_place.mutable_region());
     in_place.set_row_pitch(description.image_row_pitch);
     in_place.set_slice_pitch(description.image_slice_pitch);
-    return context.session.TryCall(placed).error() == CL_SUCCESS;
+    // A driver may refuse the application's pitches.
+    if (image->host == nullptr && !needs_answer(true)) {
+      context.session.Send(placed);
+    } else if (context.session.TryCall(placed).error() != CL_SUCCESS) {
+      return false;
+    }
+    context.tried_images.insert(kind(true));
+    return true;
   };
-  // A GPU has its own layout for images.
-  if (!image->parent && image->host != nullptr && context.host_access.works_in_place &&
-      context.cpu_only) {
-    if (image->PlaceOn(HostBacking::Create(Heap::Of(context), image->HostBytes(), bytes, true),
-                       create_in_place))
-      return image;
+  const bool tight = bytes == Volume(shape.extent) * shape.pixel_bytes;
+  if (!image->parent && context.host_access.shares_images && (image->host != nullptr || tight)) {
+    Heap& heap = Heap::Of(context);
+    std::unique_ptr<BlockBacking> shared =
+        image->host != nullptr ? HostBacking::Create(heap, image->HostBytes(), bytes, true)
+                               : BlockBacking::Create(heap, flags, bytes, true);
+    if (host != image->host) Fill(*shared, host, bytes);
+    if (image->PlaceOn(std::move(shared), create_in_place)) return image;
   } else {
     image->backing = std::make_unique<DriverBacking>(context, bytes, image->host);
   }
   image->Introduce(&create);
-  // As for a buffer, once the driver has taken an image of this kind.
-  const std::array<uint64_t, 4> kind = {flags, description.image_type,
-                                        shape.format.image_channel_order,
-                                        shape.format.image_channel_data_type};
-  if (!image->parent && !AsksForMemory(context.session, bytes) &&
-      context.tried_images.contains(kind)) {
+  if (needs_answer(false)) {
+    context.Call(call);
+  } else {
     context.session.Send(call);
-    return image;
   }
-  context.Call(call);
-  if (!image->parent) context.tried_images.insert(kind);
+  if (!image->parent) context.tried_images.insert(kind(false));
   return image;
 }
 

@@ -8,10 +8,11 @@ namespace clutch::client {
 namespace {
 
 HostAccess CommonAccess(const std::vector<std::shared_ptr<Device>>& devices, bool cpu_only) {
-  HostAccess common = {true, true, !cpu_only};
+  HostAccess common = {true, true, !cpu_only, true};
   for (const auto& device : devices) {
     common.works_in_place &= device->host_access.works_in_place;
     common.uses_host_pointers &= device->host_access.uses_host_pointers;
+    common.shares_images &= device->host_access.shares_images;
     common.pins_pages &= device->host_access.pins_pages;
   }
   return common;

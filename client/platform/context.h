@@ -49,8 +49,8 @@ class Context final : public Object<Context, _cl_context, CL_INVALID_CONTEXT>,
 
   // Those beyond the specification's that the driver has taken.
   cl_mem_flags tried_memory_flags = 0;
-  // The flags, type and format of images that it has made.
-  std::set<std::array<uint64_t, 4>> tried_images;
+  // The flags, type and format of images that it has made, and whether in place.
+  std::set<std::array<uint64_t, 5>> tried_images;
   std::map<std::pair<cl_mem_flags, cl_mem_object_type>, std::vector<cl_image_format>> image_formats;
   std::vector<std::function<void()>> destructor_callbacks;
 

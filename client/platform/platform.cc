@@ -25,7 +25,7 @@ void AddPlatforms(Connection& connection) {
     for (const wire::Device& device : offered.devices()) {
       const HostAccess access = {shared && device.shares_host_memory(),
                                  shared && device.uses_host_pointers(),
-                                 !device.copies_host_pointers()};
+                                 !device.copies_host_pointers(), shared && device.shares_images()};
       platform->devices.push_back(std::make_shared<Device>(
           *platform, device.id(), ServedDeviceInfo(InfoMap(device.info()), access.works_in_place),
           access));

@@ -21,6 +21,8 @@ struct HostAccess {
   bool uses_host_pointers = false;
   // Transfers are faster from pages that it has pinned.
   bool pins_pages = false;
+  // It works in place on images too. A GPU has its own layout for them.
+  bool shares_images = false;
 };
 
 class Platform : public Object<Platform, _cl_platform_id, CL_INVALID_PLATFORM> {

@@ -100,11 +100,12 @@ void Transfer::ProceedInPlace() {
 }
 
 void Transfer::CopyInPlace() const {
-  char* device = memory_->in_place() + device_.pitches.OffsetOf(device_.origin);
+  const Pitches pitches = memory_->image ? memory_->image->pitches : device_.pitches;
+  char* device = memory_->in_place() + pitches.OffsetOf(InBytes(device_.origin));
   if (uploads()) {
-    CopyBox(device, device_.pitches, host_.data, host_.pitches, extent_);
+    CopyBox(device, pitches, host_.data, host_.pitches, InBytes(extent_));
   } else {
-    CopyBox(host_.data, host_.pitches, device, device_.pitches, extent_, spare_equal_);
+    CopyBox(host_.data, host_.pitches, device, pitches, InBytes(extent_), spare_equal_);
   }
 }
 

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include <array>
 #include "absl/cleanup/cleanup.h"
 #include "absl/functional/function_ref.h"
 #include "gpu-backend/opencl/driver.h"
@@ -17,17 +18,17 @@ absl::StatusOr<Memory> Wrap(cl_context context, std::span<char> pages) {
                         CL_MEM_READ_WRITE | CL_MEM_USE_HOST_PTR, pages.size(), pages.data());
 }
 
-// Enqueues a copy of a buffer's first half to its second.
-using CopyHalf = absl::FunctionRef<cl_int(cl_mem buffer, size_t half)>;
+// Enqueues a copy of an object's first half to its second.
+using CopyHalf = absl::FunctionRef<cl_int(cl_mem memory, size_t half)>;
 
 // Twice, since a driver with a copy of its own still reads the pages the first time.
-bool CopiesInPlace(cl_context context, const Queue& queue, std::span<char> pages, CopyHalf copy) {
-  const absl::StatusOr<Memory> buffer = Wrap(context, pages);
-  if (!buffer.ok()) return false;
+bool CopiesInPlace(const absl::StatusOr<Memory>& memory, const Queue& queue, std::span<char> pages,
+                   CopyHalf copy) {
+  if (!memory.ok()) return false;
   const size_t half = pages.size() / 2;
   for (const char value : {'a', 'b'}) {
     std::ranges::fill(pages.first(half), value);
-    if (copy(buffer->get(), half) != CL_SUCCESS ||
+    if (copy(memory->get(), half) != CL_SUCCESS ||
         queue.api().clFinish(queue.get()) != CL_SUCCESS ||
         !std::ranges::equal(pages.first(half), pages.subspan(half, half))) {
       return false;
@@ -80,8 +81,11 @@ HostPointers TryHostPointers(cl_device_id device) {
   const cl_icd_dispatch& api = queue->api();
   const std::span all(static_cast<char*>(pages), kBytes);
   const auto holds = [&](CopyHalf copy) {
-    return CopiesInPlace(context->get(), *queue, all.first(kBytes / 2), copy) &&
-           CopiesInPlace(context->get(), *queue, all.subspan(kBytes / 2 + 16, 256), copy);
+    return std::ranges::all_of(std::array{all.first(kBytes / 2), all.subspan(kBytes / 2 + 16, 256)},
+                               [&](std::span<char> part) {
+                                 return CopiesInPlace(Wrap(context->get(), part), *queue, part,
+                                                      copy);
+                               });
   };
   const bool copies_do = holds([&](cl_mem buffer, size_t half) {
     return api.clEnqueueCopyBuffer(queue->get(), buffer, buffer, 0, half, half, 0, nullptr,
@@ -101,6 +105,30 @@ HostPointers TryHostPointers(cl_device_id device) {
                                                 nullptr, 0, nullptr, nullptr);
       });
   return kernels_do ? HostPointers::kInPlace : HostPointers::kCopied;
+}
+
+bool TryImagesInPlace(cl_device_id device) {
+  const cl_icd_dispatch& api = Api(device);
+  if (!QueryValue<cl_bool>(api.clGetDeviceInfo, device, CL_DEVICE_IMAGE_SUPPORT)) return false;
+  constexpr size_t kWidth = 5;
+  constexpr size_t kRowBytes = kWidth * 4;
+  alignas(64) char page[4 + 2 * kRowBytes];
+  const std::span<char> rows = std::span(page).subspan(4);
+  const absl::StatusOr<Context> context = CreateContext({&device, 1});
+  if (!context.ok()) return false;
+  const absl::StatusOr<Queue> queue = CreateQueue(context->get(), device);
+  if (!queue.ok()) return false;
+  const cl_image_format format = {CL_RGBA, CL_UNSIGNED_INT8};
+  const cl_image_desc shape = {
+      .image_type = CL_MEM_OBJECT_IMAGE2D, .image_width = kWidth, .image_height = 2};
+  return CopiesInPlace(
+      Memory::Create("clCreateImage", api.clCreateImage, context->get(),
+                     CL_MEM_READ_WRITE | CL_MEM_USE_HOST_PTR, &format, &shape, rows.data()),
+      *queue, rows, [&](cl_mem image, size_t) {
+        const size_t first[] = {0, 0, 0}, second[] = {0, 1, 0}, row[] = {kWidth, 1, 1};
+        return api.clEnqueueCopyImage(queue->get(), image, image, first, second, row, 0, nullptr,
+                                      nullptr);
+      });
 }
 
 absl::StatusOr<Pin> Pin::Create(cl_context context, std::shared_ptr<Queue> queue,

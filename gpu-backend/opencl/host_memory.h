@@ -26,6 +26,8 @@ enum class HostPointers {
 
 // OpenCL promises none of that, so this tries it.
 HostPointers TryHostPointers(cl_device_id device);
+// Whether it works in place on the pages of an image too, with rows of any length.
+bool TryImagesInPlace(cl_device_id device);
 
 // Keeps pages pinned, so that transfers to and from them run by DMA. Wrapping them in a
 // USE_HOST_PTR buffer and keeping that mapped does so on every driver that can.

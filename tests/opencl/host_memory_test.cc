@@ -217,6 +217,22 @@ TEST_F(HostMemory, ACpuDevicesImageNeedsNoMapEither) {
   }
 }
 
+TEST_F(HostMemory, AMapOfACpuDevicesImageShowsItsOwnPixels) {
+  if (!UsesRings() || !IsCpu()) GTEST_SKIP() << "needs shared memory with the device";
+  for (const size_t side : {5, 5, 401}) {
+    Words pixels = Iota(side * side);
+    const cl::Image2D image(context, CL_MEM_COPY_HOST_PTR, {CL_RGBA, CL_UNSIGNED_INT8}, side, side,
+                            0, pixels.data());
+    size_t pitch = 0;
+    const auto* mapped = static_cast<cl_uint*>(
+        queue.enqueueMapImage(image, CL_TRUE, CL_MAP_READ, {}, {side, side, 1}, &pitch, nullptr));
+    queue.enqueueCopyImage(image, image, {1, 1, 0}, {0, 0, 0}, {1, 1, 1});
+    queue.enqueueWriteImage(image, CL_TRUE, {2, 3, 0}, {1, 2, 1}, 0, 0, &pixels[7]);
+    EXPECT_EQ(mapped[0], side + 1);
+    EXPECT_EQ(mapped[4 * pitch / 4 + 2], 8U);
+  }
+}
+
 TEST_F(HostMemory, PagesAreNeverLeftSharedForLackOfAddressesOrDescriptors) {
   if (!kMemoryIsMeasurable) GTEST_SKIP() << "a sanitizer needs addresses of its own";
   const size_t bytes = 64 << 20;

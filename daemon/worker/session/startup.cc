@@ -78,6 +78,8 @@ absl::StatusOr<wire::Catalog> DescribeDriver(const std::string& library) {
                                     gpu::QueryValue<cl_bool>(gpu::Api(handle).clGetDeviceInfo,
                                                              handle,
                                                              CL_DEVICE_HOST_UNIFIED_MEMORY));
+      device.set_shares_images(device.shares_host_memory() && gpu::IsCpu(handle) &&
+                               gpu::TryImagesInPlace(handle));
     }
   }
   return catalog;
