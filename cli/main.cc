@@ -88,6 +88,9 @@ int Main(int argc, char** argv) {
       "-- clinfo -l");
   run->add_option("--server", server, "Use this daemon instead of CLUTCH_SERVERS")
       ->type_name("ADDRESS");
+  std::string priority;
+  run->add_option("--priority", priority, "Lower the jobs' priority from the tenant's own")
+      ->transform(CLI::IsMember({"low", "normal", "high"}, CLI::ignore_case));
   run->add_option("COMMAND", program, "The program and its arguments")->required();
   command("devices", "List devices, with their load and sensors", "clutch devices --json",
           [&] { return Devices(json); });
@@ -139,7 +142,8 @@ int Main(int argc, char** argv) {
   if (argc > 2 && argv[1] == std::string_view("run")) {
     int first = 2;
     while (first < argc && argv[first][0] == '-' && argv[first - 1] != std::string_view("--")) {
-      first += argv[first] == std::string_view("--server") ? 2 : 1;
+      const CLI::Option* option = run->get_option_no_throw(argv[first]);
+      first += option != nullptr && option->get_items_expected_min() > 0 ? 2 : 1;
     }
     parsed = std::min(first + 1, argc);
   }
@@ -149,6 +153,7 @@ int Main(int argc, char** argv) {
     return app.exit(error) == 0 ? 0 : kUsageError;
   }
   if (!server.empty()) setenv("CLUTCH_SERVERS", server.c_str(), 1);
+  if (!priority.empty()) setenv("CLUTCH_PRIORITY", priority.c_str(), 1);
   if (run->parsed()) return Run({argv + parsed - program.size(), argv + argc});
   if (complete->parsed()) {
     PrintCompletions(app, name);

@@ -11,6 +11,7 @@
 #include "daemon/config/log.h"
 #include "daemon/config/users.h"
 #include "daemon/launch/build_cache.h"
+#include "daemon/policy/arbiter.h"
 #include "daemon/policy/watchdog.h"
 #include "daemon/rpc/local_listener.h"
 #include "daemon/rpc/metrics.h"
@@ -75,14 +76,17 @@ class Daemon {
         settings_(std::move(config)),
         state_(std::move(state)),
         launcher_(settings_, state_),
-        hardware_(launcher_, std::move(drivers)),
+        hardware_(launcher_, std::move(drivers), settings_.Get()->turns),
         pool_(launcher_, hardware_, settings_),
-        jobs_(settings_, hardware_, pool_,
-              [this](const std::string& tenant) { NoteActivity(tenant); }),
+        jobs_(
+            settings_, hardware_, pool_,
+            [this](const std::string& tenant) { NoteActivity(tenant); },
+            [this] { arbiter_.Review(); }),
+        arbiter_(settings_, jobs_, [this] { arbiter_loop_.Wake(); }),
         watchdog_(settings_, jobs_) {}
 
   ~Daemon() {
-    for (Loop* loop : {&watchdog_loop_, &pool_loop_, &upkeep_loop_}) loop->Stop();
+    for (Loop* loop : {&arbiter_loop_, &watchdog_loop_, &pool_loop_, &upkeep_loop_}) loop->Stop();
   }
 
   absl::Status Serve() {
@@ -94,6 +98,7 @@ class Daemon {
                          pool_loop_.Wake();
                        }};
     core.expect_tenant(UserName(geteuid()));
+    arbiter_loop_.Start([this] { return arbiter_.Tick(); });
     watchdog_loop_.Start([this] { return watchdog_.Tick(); });
     pool_loop_.Start([this] { return MaintainPool(); });
     upkeep_loop_.Start([this] { return Upkeep(); });
@@ -147,8 +152,7 @@ class Daemon {
       const MutexLock lock(active_mutex_);
       active_tenants_.insert(tenant);
     }
-    watchdog_loop_.Wake();
-    pool_loop_.Wake();
+    for (const Loop* loop : {&arbiter_loop_, &watchdog_loop_, &pool_loop_}) loop->Wake();
   }
 
   std::chrono::milliseconds MaintainPool() {
@@ -185,11 +189,11 @@ class Daemon {
     absl::StatusOr<Config> config = LoadConfig(options_.config);
     if (!config.ok()) return Log("keeping the old settings: " + Message(config.status()));
     const auto fixed = [](const Config& c) {
-      return std::tie(c.sandbox, c.socket_group, c.metrics_listen, c.tls_certificate, c.tls_key,
-                      c.tls_client_authority);
+      return std::tie(c.sandbox, c.socket_group, c.metrics_listen, c.turns, c.tls_certificate,
+                      c.tls_key, c.tls_client_authority);
     };
     if (fixed(*config) != fixed(*settings_.Get()))
-      Log("sandbox, socket_group, metrics_listen and [tls] change only at a restart");
+      Log("sandbox, socket_group, metrics_listen, turns and [tls] change only at a restart");
     settings_.Replace(*std::move(config));
     watchdog_loop_.Wake();
     pool_loop_.Wake();
@@ -227,7 +231,9 @@ class Daemon {
   Hardware hardware_;
   WorkerPool pool_;
   JobTable jobs_;
+  Arbiter arbiter_;
   Watchdog watchdog_;
+  Loop arbiter_loop_;
   Loop watchdog_loop_;
   Loop pool_loop_;
   Loop upkeep_loop_;
@@ -268,6 +274,8 @@ absl::Status Run(const Options& options) {
   if (options.is_private) KeepQuiet();
 
   ASSIGN_OR_RETURN(Config config, options.config.empty() ? Config() : LoadConfig(options.config));
+  // Its one program has no neighbour, and should not wait for a measurement.
+  if (options.is_private && !config.turns) config.turns = false;
   if (config.sandbox && geteuid() == 0) RETURN_IF_ERROR(WorkerUser(config.worker_user).status());
   ASSIGN_OR_RETURN(std::vector<std::string> drivers, ChooseDrivers(options.drivers));
   ASSIGN_OR_RETURN(StateFolder state, StateFolder::Open(options.state_dir, !options.is_private));

@@ -22,6 +22,10 @@ std::string MemoryOf(const wire::JobSummary& job) {
                                       : FormatSize(job.memory_bytes());
 }
 
+std::string StateOf(const wire::JobSummary& job) {
+  return job.state() + If(job.has_queue_position(), absl::StrCat(" #", job.queue_position()));
+}
+
 std::string ClientOf(const wire::JobSummary& job) {
   return job.has_pid() ? absl::StrCat(job.pid()) : job.address();
 }
@@ -94,16 +98,21 @@ Table DeviceTable(const wire::DeviceList& list, bool name_servers) {
 
 Table JobTable(const wire::JobList& list, bool name_servers) {
   constexpr int kCommandColumns = 40;
-  Table table({"SERVER", ">ID", "TENANT", "CLIENT", "DEVICE", "STATE", ">MEMORY", ">TIME", ">QUEUE",
-               ">AGE", "COMMAND", "ENDED BECAUSE"});
+  Table table({"SERVER", ">ID", "TENANT", "CLIENT", "DEVICE", "STATE", "PRIORITY", ">MEMORY",
+               ">SWAPPED", ">TIME", ">WAITED", ">IDLE", ">QUEUE", ">AGE", "COMMAND",
+               "ENDED BECAUSE"});
   for (const wire::JobSummary& job : list.jobs()) {
-    const bool held_up =
-        job.state() == "waiting" || job.state() == "throttled" || job.state() == "disconnected";
+    const bool held_up = std::ranges::contains(
+        std::array{"queued", "waiting", "throttled", "swapping", "disconnected"}, job.state());
     table.Add(
         {If(name_servers, job.server()), absl::StrCat(job.id()), job.tenant(), ClientOf(job),
-         absl::StrJoin(job.devices(), ","), job.state(), MemoryOf(job),
-         FormatSeconds(job.device_seconds()), absl::StrCat(job.queue_depth()),
-         FormatSeconds(job.age_seconds()),
+         absl::StrJoin(job.devices(), ","), StateOf(job),
+         If(job.priority() != "normal", job.priority()), MemoryOf(job),
+         If(job.swapped_bytes() != 0, FormatSize(job.swapped_bytes())),
+         FormatSeconds(job.device_seconds()),
+         If(job.waited_seconds() > 0, FormatSeconds(job.waited_seconds())),
+         If(job.idle_seconds() >= 1, FormatSeconds(job.idle_seconds())),
+         absl::StrCat(job.queue_depth()), FormatSeconds(job.age_seconds()),
          Width(job.command()) > kCommandColumns ? Clip(job.command(), kCommandColumns - 3) + "..."
                                                 : job.command(),
          job.end_reason()},
@@ -157,14 +166,22 @@ absl::Status Inspect(uint64_t id, bool json) {
       {"Job", absl::StrCat(job.id(), ": ", job.command())},
       {"Tenant", job.tenant()},
       {"Client", absl::StrCat(job.has_pid() ? "pid " : "", ClientOf(job), ", by ", job.carrier())},
-      {"State", job.state() + If(job.has_end_reason(), ": " + job.end_reason())},
+      {"Priority", job.priority()},
+      {"State",
+       StateOf(job) +
+           If(job.idle_seconds() > 0, ", with no work for " + FormatSeconds(job.idle_seconds())) +
+           If(job.has_end_reason(), ": " + job.end_reason())},
       {"Devices", absl::StrJoin(job.devices(), ", ")},
       {"Memory",
        MemoryOf(job) + If(job.has_kernel_memory_bytes(),
                           " (the kernel charges " + FormatSize(job.kernel_memory_bytes()) + ")")},
+      {"Swapped",
+       If(job.swapped_bytes() != 0, FormatSize(job.swapped_bytes()) + " of that is on the host")},
       {"Time", absl::StrCat(FormatSeconds(job.device_seconds()), " on the device in ",
                             FormatSeconds(job.age_seconds()), ", ", job.launches(),
                             job.launches() == 1 ? " launch" : " launches")},
+      {"Waited",
+       If(job.waited_seconds() > 0, FormatSeconds(job.waited_seconds()) + " for its turn")},
       {"Moved",
        If(inspection.has_detail(), FormatSize(detail.bytes_to_device()) + " to the device, " +
                                        FormatSize(detail.bytes_from_device()) + " from it")},

@@ -123,6 +123,8 @@ absl::StatusOr<Opening::Result> Connection::RequestJob() {
   wire::OpenRequest& open = *request.mutable_open();
   open.set_protocol_version(kProtocolVersion);
   open.set_fingerprint(catalog_->fingerprint());
+  if (const char* priority = secure_getenv("CLUTCH_PRIORITY"))
+    open.set_priority(Printable(priority, 16));
   open.set_command(
       ReadFile("/proc/self/cmdline").value_or(program_invocation_name).substr(0, kMaxCommandBytes));
   if (!route_.link_socket().empty()) {

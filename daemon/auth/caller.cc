@@ -33,23 +33,23 @@ absl::Status ServeWithinLimit(const Caller& caller, const Handler& handler) {
                      absl::StrCat("a tenant can make ", kMaxCallsPerTenant, " calls at once")));
 }
 
-bool IsInGroup(int connection, gid_t primary, const std::string& name) {
-  const std::optional<gid_t> group = FindGroup(name);
-  if (!group) return false;
+std::vector<gid_t> OtherGroupsOfPeer(int connection) {
   socklen_t size = 0;
   getsockopt(connection, SOL_SOCKET, SO_PEERGROUPS, nullptr, &size);
   std::vector<gid_t> groups(size / sizeof(gid_t));
   if (getsockopt(connection, SOL_SOCKET, SO_PEERGROUPS, groups.data(), &size) != 0) groups.clear();
-  return primary == *group || std::ranges::contains(groups, *group);
+  return groups;
 }
 
 }  // namespace
 
 Caller LocalCaller(int connection, const Config& config) {
   const ucred peer = CredentialsOf(connection);
-  const bool administrator =
-      peer.uid == 0 || peer.uid == geteuid() || IsInGroup(connection, peer.gid, config.admin_group);
-  return {UserName(peer.uid), administrator, peer.uid, peer.pid};
+  std::vector<gid_t> groups = OtherGroupsOfPeer(connection);
+  groups.push_back(peer.gid);
+  const bool administrator = peer.uid == 0 || peer.uid == geteuid() ||
+                             std::ranges::contains(groups, FindGroup(config.admin_group));
+  return {UserName(peer.uid), administrator, peer.uid, peer.pid, "", std::move(groups)};
 }
 
 absl::StatusOr<Caller> IfServed(Caller local) {

@@ -8,7 +8,7 @@
 #include <string>
 
 #include "absl/status/statusor.h"
-#include "daemon/config/config.h"
+#include "daemon/config/settings.h"
 
 namespace grpc {
 class ServerContext;
@@ -24,6 +24,8 @@ struct Caller {
   std::optional<uid_t> uid;
   pid_t pid = 0;
   std::string address;
+  // Of a local caller's process.
+  std::vector<gid_t> groups;
 
   bool MaySee(const std::string& owner) const { return administrator || tenant == owner; }
   std::string Describe() const {

@@ -6,6 +6,7 @@
 #include <functional>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "proto/base/files.h"
@@ -88,6 +89,38 @@ absl::Status Read(const toml::node& node, std::map<std::string, std::string>& va
   return absl::OkStatus();
 }
 
+absl::Status Read(const toml::node& node, Priority& priority) {
+  const std::optional<Priority> named = ParsePriority(node.value_or(std::string_view()));
+  if (!named) return Expected(R"("low", "normal" or "high")");
+  priority = *named;
+  return absl::OkStatus();
+}
+
+absl::Status ReadDevices(const toml::node& node, uint64_t& devices) {
+  constexpr int kMaxId = 64;
+  devices = UINT64_MAX;
+  if (absl::EqualsIgnoreCase(node.value_or(std::string()), "all")) return absl::OkStatus();
+  devices = 0;
+  const auto add = [&](const toml::node& item) {
+    uint64_t id = 0;
+    if (!Read(item, id).ok() || id < 1 || id > kMaxId)
+      return Expected(
+          R"("all", or a list of ids from `clutch devices`, like [1, 2]; they begin at 1)");
+    devices |= uint64_t{1} << (id - 1);
+    return absl::OkStatus();
+  };
+  if (!node.is_array()) return add(node);
+  for (const toml::node& item : *node.as_array()) RETURN_IF_ERROR(add(item));
+  return absl::OkStatus();
+}
+
+absl::Status ReadTurns(const toml::node& node, std::optional<bool>& turns) {
+  turns = node.value_exact<bool>();
+  return turns || absl::EqualsIgnoreCase(node.value_or(std::string()), "measure")
+             ? absl::OkStatus()
+             : Expected(R"("measure", true or false)");
+}
+
 template <typename Value>
 Reader Into(Value& value) {
   return [&value](const toml::node& node) { return Read(node, value); };
@@ -114,6 +147,8 @@ Schema QuotaSchema(Quota& quota) {
   return {{"memory", memory},
           {"jobs", Into(quota.jobs)},
           {"weight", weight},
+          {"priority", Into(quota.priority)},
+          {"devices", [&](const toml::node& node) { return ReadDevices(node, quota.devices); }},
           {"kernel_timeout", timeout}};
 }
 
@@ -130,6 +165,7 @@ class Parser {
           {"metrics_listen", Into(config.metrics_listen)},
           {"grace_period", Into(config.grace_period)},
           {"drain_time", Into(config.drain_time)},
+          {"turns", [&](const toml::node& node) { return ReadTurns(node, config.turns); }},
           {"max_jobs", Into(config.max_jobs)}}},
         {"worker",
          {{"sandbox", Into(config.sandbox)},
@@ -147,11 +183,14 @@ class Parser {
       const std::string name(key.str());
       if (name == "tenant") {
         RETURN_IF_ERROR(ReadTenants(node, config));
+      } else if (name == "group") {
+        ASSIGN_OR_RETURN(config.groups, ReadSections(node, name));
       } else if (sections.contains(name)) {
         RETURN_IF_ERROR(ReadTable(node, name, sections.at(name)));
       } else {
-        return Mistake(node, name,
-                       "unknown; settings go under [daemon], [worker], [tls] or [tenant.NAME]");
+        return Mistake(
+            node, name,
+            "unknown; settings go under [daemon], [worker], [tls], [group.NAME] or [tenant.NAME]");
       }
     }
     if (config.tls_certificate.empty() != config.tls_key.empty() ||
@@ -188,17 +227,32 @@ class Parser {
     return absl::OkStatus();
   }
 
-  absl::Status ReadTenants(const toml::node& tenants, Config& config) const {
-    if (!tenants.is_table())
-      return Mistake(tenants, "tenant", "expected sections like [tenant.NAME]");
-    if (const toml::node* defaults = tenants.as_table()->get("default")) {
-      RETURN_IF_ERROR(ReadTable(*defaults, "tenant.default", QuotaSchema(config.default_quota)));
-    }
-    for (const auto& [key, node] : *tenants.as_table()) {
+  // In the file's order.
+  absl::StatusOr<decltype(Config::groups)> ReadSections(const toml::node& all,
+                                                        const std::string& kind) const {
+    if (!all.is_table()) return Mistake(all, kind, "expected sections like [" + kind + ".NAME]");
+    decltype(Config::groups) sections;
+    for (const auto& [key, node] : *all.as_table()) {
       const std::string name(key.str());
-      RETURN_IF_ERROR(ReadTable(node, "tenant." + name,
-                                QuotaSchema(config.quotas[name] = config.default_quota)));
+      Quota checked;
+      RETURN_IF_ERROR(ReadTable(node, absl::StrCat(kind, ".", name), QuotaSchema(checked)));
+      sections.emplace_back(name, [table = *node.as_table()](Quota& quota) {
+        const Schema schema = QuotaSchema(quota);
+        for (const auto& [setting, value] : table)
+          schema.at(std::string(setting.str()))(value).IgnoreError();
+      });
     }
+    std::ranges::stable_sort(sections, {}, [&](const auto& section) {
+      return all.as_table()->get(section.first)->source().begin.line;
+    });
+    return sections;
+  }
+
+  absl::Status ReadTenants(const toml::node& tenants, Config& config) const {
+    ASSIGN_OR_RETURN(const auto sections, ReadSections(tenants, "tenant"));
+    config.tenants = {sections.begin(), sections.end()};
+    if (const auto defaults = config.tenants.extract("default"))
+      defaults.mapped()(config.default_quota);
     return absl::OkStatus();
   }
 
@@ -207,9 +261,21 @@ class Parser {
 
 }  // namespace
 
-const Quota& Config::QuotaOf(const std::string& tenant) const {
-  const auto found = quotas.find(tenant);
-  return found == quotas.end() ? default_quota : found->second;
+std::optional<Priority> ParsePriority(std::string_view name) {
+  const std::string lower =
+      absl::AsciiStrToLower(absl::StripAsciiWhitespace({name.data(), name.size()}));
+  const auto* found = std::ranges::find(kPriorityNames, lower);
+  if (found == kPriorityNames.end()) return std::nullopt;
+  return static_cast<Priority>(found - kPriorityNames.begin());
+}
+
+Quota Config::QuotaOf(const std::string& tenant, const std::set<std::string>& its_groups) const {
+  Quota quota = default_quota;
+  for (const auto& [group, section] : groups) {
+    if (its_groups.contains(group)) section(quota);
+  }
+  if (const auto own = tenants.find(tenant); own != tenants.end()) own->second(quota);
+  return quota;
 }
 
 absl::StatusOr<Config> ParseConfig(const std::string& text, const std::string& path) {

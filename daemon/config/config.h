@@ -8,16 +8,26 @@
 #include <string>
 #include <vector>
 
+#include <array>
+#include <functional>
+#include <set>
 #include "absl/status/statusor.h"
-#include "proto/base/mutex.h"
 
 namespace clutch::daemon {
+
+enum class Priority { kLow, kNormal, kHigh };
+inline constexpr std::array<std::string_view, 3> kPriorityNames = {"low", "normal", "high"};
+// In any case of letters.
+std::optional<Priority> ParsePriority(std::string_view name);
 
 struct Quota {
   std::optional<uint64_t> memory;
   uint64_t jobs = 128;
   double weight = 1;
   std::optional<std::chrono::milliseconds> kernel_timeout;
+  Priority priority = Priority::kNormal;
+  // Bit N - 1 stands for device N.
+  uint64_t devices = UINT64_MAX;
 };
 
 struct Config {
@@ -28,6 +38,8 @@ struct Config {
   std::chrono::milliseconds grace_period = std::chrono::seconds(30);
   std::chrono::milliseconds drain_time = std::chrono::seconds(10);
   uint64_t max_jobs = 512;
+  // Unset, each device is measured.
+  std::optional<bool> turns;
 
   // [worker]
   bool sandbox = true;
@@ -42,33 +54,17 @@ struct Config {
   std::string tls_key;
   std::string tls_client_authority;
 
+  // Each changes what its section sets. Groups are in the file's order.
+  using Section = std::function<void(Quota&)>;
   Quota default_quota;
-  std::map<std::string, Quota> quotas;
+  std::vector<std::pair<std::string, Section>> groups;
+  std::map<std::string, Section> tenants;
 
-  const Quota& QuotaOf(const std::string& tenant) const;
+  Quota QuotaOf(const std::string& tenant, const std::set<std::string>& its_groups = {}) const;
 };
 
 // An error names the file, line and key.
 absl::StatusOr<Config> ParseConfig(const std::string& text, const std::string& path);
 absl::StatusOr<Config> LoadConfig(const std::string& path);
-
-// The settings in force, which a reload replaces whole.
-class Settings {
- public:
-  explicit Settings(Config config) { Replace(std::move(config)); }
-
-  std::shared_ptr<const Config> Get() const {
-    const MutexLock lock(mutex_);
-    return config_;
-  }
-  void Replace(Config config) {
-    const MutexLock lock(mutex_);
-    config_ = std::make_shared<Config>(std::move(config));
-  }
-
- private:
-  mutable Mutex mutex_;
-  std::shared_ptr<const Config> config_ ABSL_GUARDED_BY(mutex_);
-};
 
 }  // namespace clutch::daemon

@@ -29,6 +29,18 @@ Group GroupOf(gid_t gid) {
   return result;
 }
 
+std::vector<gid_t> GroupsOfUser(const std::string& name) {
+  const MutexLock lock(lookup_mutex);
+  const passwd* user = getpwnam(name.c_str());
+  if (user == nullptr) return {};
+  const gid_t primary = user->pw_gid;
+  int count = 1;
+  std::vector<gid_t> groups(count);
+  while (getgrouplist(name.c_str(), primary, groups.data(), &count) < 0) groups.resize(count);
+  groups.resize(count);
+  return groups;
+}
+
 std::optional<gid_t> FindGroup(const std::string& name) {
   const MutexLock lock(lookup_mutex);
   const group* found = getgrnam(name.c_str());

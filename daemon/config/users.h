@@ -25,6 +25,8 @@ struct Group {
 // The login name, or the number if there is none.
 std::string UserName(uid_t uid);
 Group GroupOf(gid_t gid);
+// None if there is no such user.
+std::vector<gid_t> GroupsOfUser(const std::string& name);
 std::optional<gid_t> FindGroup(const std::string& name);
 // With no name: clutch-worker, which the package creates, or else nobody.
 absl::StatusOr<User> WorkerUser(const std::string& name);

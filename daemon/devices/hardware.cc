@@ -98,7 +98,7 @@ absl::Status Hardware::Survey(bool even_if_unchanged) {
     Log(FaultText(address, gpu::Health::kGone));
     on_fault_(address, FaultText(address, gpu::Health::kGone));
   }
-  ASSIGN_OR_RETURN(Inventory inventory, TakeInventory(launcher_, libraries_, infos));
+  ASSIGN_OR_RETURN(Inventory inventory, TakeInventory(launcher_, libraries_, infos, turns_));
   card_problems_ = problems;
   inventory.card_problems.insert(inventory.card_problems.end(), problems.begin(), problems.end());
   if (inventory.devices.empty()) {
@@ -108,7 +108,8 @@ absl::Status Hardware::Survey(bool even_if_unchanged) {
   }
   for (const ServedDevice& device : inventory.devices) {
     Log(absl::StrCat("device ", device.summary.id(), ": ", device.summary.name(), ", ",
-                     FormatSize(device.summary.memory_bytes()), ", ", device.summary.driver()));
+                     FormatSize(device.summary.memory_bytes()), ", ", device.summary.driver(),
+                     device.summary.takes_turns() ? "; jobs take turns" : ""));
   }
   for (const std::string& problem : inventory.card_problems) Log(problem);
   for (const std::string& problem : inventory.problems) Log(problem);

@@ -10,8 +10,8 @@ class Hardware {
   // Told of each card whose work is lost.
   using FaultHandler = std::function<void(const gpu::PciAddress&, const std::string& cause)>;
 
-  Hardware(Launcher& launcher, std::vector<std::string> libraries)
-      : launcher_(launcher), libraries_(std::move(libraries)) {}
+  Hardware(Launcher& launcher, std::vector<std::string> libraries, std::optional<bool> turns)
+      : launcher_(launcher), libraries_(std::move(libraries)), turns_(turns) {}
 
   absl::Status Start(FaultHandler on_fault);
 
@@ -31,6 +31,7 @@ class Hardware {
 
   Launcher& launcher_;
   const std::vector<std::string> libraries_;
+  const std::optional<bool> turns_;
   FaultHandler on_fault_;
   // Held while drivers are probed, which is slow.
   Mutex survey_mutex_;

@@ -15,8 +15,9 @@ using namespace std::chrono_literals;
 constexpr auto kProbeTimeout = 60s;
 
 absl::StatusOr<wire::Catalog> Probe(Launcher& launcher, const std::string& library,
-                                    Admitted admitted) {
+                                    Admitted admitted, bool probes_turns) {
   wire::WorkerSetup setup;
+  setup.set_probes_turns(probes_turns);
   setup.set_probe(library);
   admitted.libraries = {library};
   *setup.mutable_sandbox() = PlanSandbox(admitted);
@@ -110,7 +111,8 @@ std::vector<Candidate> ChooseDevices(const std::vector<wire::Catalog>& catalogs,
 
 absl::StatusOr<Inventory> TakeInventory(Launcher& launcher,
                                         const std::vector<std::string>& libraries,
-                                        const std::vector<gpu::CardInfo>& cards) {
+                                        const std::vector<gpu::CardInfo>& cards,
+                                        std::optional<bool> turns) {
   std::vector<gpu::Node> nodes;
   nodes.reserve(cards.size());
   for (const gpu::CardInfo& card : cards) nodes.push_back(card.node);
@@ -120,7 +122,7 @@ absl::StatusOr<Inventory> TakeInventory(Launcher& launcher,
   probes.reserve(libraries.size());
   for (const std::string& library : libraries) {
     probes.push_back(
-        std::async(std::launch::async, Probe, std::ref(launcher), library, everything));
+        std::async(std::launch::async, Probe, std::ref(launcher), library, everything, !turns));
   }
   Inventory inventory;
   std::vector<wire::Catalog> catalogs;
@@ -146,8 +148,9 @@ absl::StatusOr<Inventory> TakeInventory(Launcher& launcher,
       *(platform = inventory.catalog.add_platforms())->mutable_info() = candidate.platform->info();
     wire::Device& device = *platform->add_devices() = *candidate.device;
     device.set_id(inventory.devices.size() + 1);
-    const wire::DeviceSummary& summary =
-        inventory.devices.emplace_back(Summarize(candidate, device.id(), cards)).summary;
+    ServedDevice& served = inventory.devices.emplace_back(Summarize(candidate, device.id(), cards));
+    wire::DeviceSummary& summary = served.summary;
+    summary.set_takes_turns(!served.is_cpu && turns.value_or(device.takes_turns()));
     absl::StrAppend(&identity, summary.name(), summary.driver(), summary.pci_address(), "\n");
     wire::WorkerSetup::Device& wanted = *inventory.setup.add_devices();
     wanted.set_library(admitted.libraries.emplace_back(libraries[candidate.library]));

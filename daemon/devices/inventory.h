@@ -26,9 +26,10 @@ struct Inventory {
 };
 
 // Loads each driver in a worker of its own, so that a broken one spoils no other. Fails only if the
-// sandbox cannot be set up.
+// sandbox cannot be set up. Unless `turns` says whether GPUs take turns, that is measured.
 absl::StatusOr<Inventory> TakeInventory(Launcher& launcher,
                                         const std::vector<std::string>& libraries,
-                                        const std::vector<gpu::CardInfo>& cards);
+                                        const std::vector<gpu::CardInfo>& cards,
+                                        std::optional<bool> turns);
 
 }  // namespace clutch::daemon

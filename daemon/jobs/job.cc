@@ -96,6 +96,7 @@ void Job::Supervise(const Hooks& hooks) {
     CheckConnection();
   }
 
+  hooks.review();
   MutexLock lock(mutex_);
   // An attached stream gets a moment to deliver the reason.
   if (!changed_.wait_for(lock, 1s, [this]() REQUIRES_LOCK(mutex_) { return !cancel_stream_; }))
@@ -117,6 +118,9 @@ bool Job::HearWorker(const Hooks& hooks) {
       break;
     case wire::FromWorker::kSandboxFailure:
       End("its sandbox could not be set up: " + message->sandbox_failure());
+      break;
+    case wire::FromWorker::kWake:
+      hooks.review();
       break;
     case wire::FromWorker::kReserve:
     case wire::FromWorker::kAskQuotaLeft: {
@@ -270,7 +274,7 @@ std::string Job::State() const {
   if (attach_deadline_ && attachments_ != 0) return "disconnected";
   if (attach_deadline_ || !worker_ready_) return "starting";
   if (throttled) return "throttled";
-  if (page.queue_depth != 0) return "running";
+  if (page.queue_depth != 0 || page.held_commands != 0) return "running";
   if (page.building) return "building";
   return page.unsent_commands != 0 ? "waiting" : "idle";
 }
@@ -296,12 +300,13 @@ wire::JobSummary Job::Summarize() const {
                       : terms.staging_bytes ? "tls"
                                             : "grpc over tls");
   summary.set_memory_bytes(ShownBytes());
-  const double age = Seconds(Clock::now() - started_);
-  const uint64_t busy_since = page.busy_since_ns;
-  const uint64_t busy_ns = page.device_ns + (busy_since != 0 ? worker::NowNs() - busy_since : 0);
-  summary.set_device_seconds(std::min(age, static_cast<double>(busy_ns) / 1e9));
-  summary.set_age_seconds(age);
-  summary.set_queue_depth(page.queue_depth + page.unsent_commands);
+  summary.set_device_seconds(device_seconds);
+  summary.set_waited_seconds(waited_seconds);
+  const uint64_t active = active_ns;
+  summary.set_idle_seconds(
+      HasWork() || end_reason_ ? 0 : static_cast<double>(worker::NowNs() - active) / 1e9);
+  summary.set_age_seconds(Seconds(Clock::now() - started_));
+  summary.set_queue_depth(page.queue_depth + page.held_commands + page.unsent_commands);
   summary.set_launches(page.launches);
   summary.set_worker_pid(worker_->pid());
   if (end_reason_) summary.set_end_reason(*end_reason_);

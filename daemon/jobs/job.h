@@ -23,6 +23,8 @@ class Job {
     std::shared_ptr<const Inventory> inventory;
     // Set if it has a bulk connection: the size of its staging area.
     std::optional<size_t> staging_bytes;
+    // The highest that its program wants.
+    Priority priority = Priority::kHigh;
   };
 
   struct Stream {
@@ -38,6 +40,8 @@ class Job {
     std::function<uint64_t(const Job&)> quota_left;
     // Called when its worker has ended unasked, so that a reset can be named as the cause.
     std::function<void()> check_devices;
+    // Its status page has news.
+    std::function<void()> review;
   };
 
   static absl::StatusOr<std::shared_ptr<Job>> Create(Terms terms, const Quota& quota,
@@ -79,16 +83,30 @@ class Job {
   }
   // What the kernel charges to its worker on AMD cards.
   std::optional<uint64_t> KernelMemoryBytes() const;
-  bool Uses(uint64_t device_id) const { return (status().devices >> (device_id - 1)) & 1; }
+  bool Uses(uint64_t device_id) const { return status().devices & worker::BitOf(device_id); }
   bool UsesCard(const gpu::PciAddress& card) const;
-  bool IsBusyOn(uint64_t device_id) const { return (status().busy_devices >> (device_id - 1)) & 1; }
+  bool IsBusyOn(uint64_t device_id) const {
+    return status().busy_devices & worker::BitOf(device_id);
+  }
+  bool HasWork() const {
+    return status().queue_depth != 0 || status().held_commands != 0 || status().building;
+  }
+  Priority PriorityUnder(const Quota& quota) const {
+    return std::min(terms.priority, quota.priority);
+  }
 
   const Terms terms;
   const std::string ticket;
   // What the daemon has granted, under a memory quota. Quotas go by this, never by the status page.
   std::atomic<uint64_t> reserved_bytes = 0;
-  std::atomic<bool> throttled = false;
   std::atomic<bool> traced = false;
+
+  // The arbiter keeps these. It is held back for others' sake; its worker is stopped for that.
+  std::atomic<bool> throttled = false;
+  std::atomic<bool> stopped = false;
+  std::atomic<double> device_seconds = 0;
+  std::atomic<double> waited_seconds = 0;
+  std::atomic<uint64_t> active_ns = worker::NowNs();
 
  private:
   // False once the worker has closed its end.

@@ -30,6 +30,12 @@ std::string ShownCommand(std::string command) {
 
 }  // namespace
 
+void JobTable::Totals::Add(const wire::JobSummary& job) {
+  launches += job.launches();
+  device_seconds += job.device_seconds();
+  waited_seconds += job.waited_seconds();
+}
+
 bool JobTable::AwaitRoom(const std::string& tenant, MutexLock& lock,
                          const std::function<bool()>& fits) {
   // A program that has just exited must not get its successor refused.
@@ -44,7 +50,7 @@ bool JobTable::AwaitRoom(const std::string& tenant, MutexLock& lock,
 
 absl::Status JobTable::Admit(const std::string& tenant, MutexLock& lock) {
   const std::shared_ptr<const Config> config = settings_.Get();
-  const uint64_t allowed = config->QuotaOf(tenant).jobs;
+  const uint64_t allowed = settings_.QuotaOf(tenant).jobs;
   if (!AwaitRoom(tenant, lock,
                  [&]() REQUIRES_LOCK(mutex_) { return admitted_.count(tenant) < allowed; })) {
     return absl::ResourceExhaustedError(
@@ -75,9 +81,9 @@ absl::StatusOr<std::shared_ptr<Job>> JobTable::Start(const Caller& caller,
   std::optional<size_t> staging_bytes;
   if (request.has_bulk() && !caller.uid)
     staging_bytes = StagingArea::PossibleBytes(request.bulk().staging_bytes());
-  return Job::Create(
-      {id, caller, ShownCommand(request.command()), shared_memory, grace, inventory, staging_bytes},
-      config->QuotaOf(caller.tenant), std::move(worker));
+  return Job::Create({id, caller, ShownCommand(request.command()), shared_memory, grace, inventory,
+                      staging_bytes, ParsePriority(request.priority()).value_or(Priority::kHigh)},
+                     settings_.QuotaOf(caller.tenant), std::move(worker));
 }
 
 absl::StatusOr<std::shared_ptr<Job>> JobTable::Open(const Caller& caller,
@@ -111,17 +117,17 @@ void JobTable::Supervise(std::shared_ptr<Job> job) {
   job->Supervise(
       {.reserve = [this](Job& asking, uint64_t bytes) { return Reserve(asking, bytes); },
        .quota_left = [this](const Job& asking) { return QuotaLeft(asking.terms.caller.tenant); },
-       .check_devices = [this] { hardware_.CheckHealth(); }});
+       .check_devices = [this] { hardware_.CheckHealth(); },
+       .review = review_});
   const std::string tenant = job->terms.caller.tenant;
-  Ended ended = {job->Summarize(), tenant, job->ticket};
+  Ended ended = {Summarize(*job), tenant, job->ticket};
   ended.summary.set_queue_depth(0);
   Log(absl::StrCat("job ", ended.summary.id(), " of ", tenant, " ended after ",
                    FormatSeconds(ended.summary.age_seconds()), ": ", ended.summary.end_reason()));
   pool_.Expect(tenant);
 
   const MutexLock lock(mutex_);
-  totals_[tenant].launches += ended.summary.launches();
-  totals_[tenant].device_seconds += ended.summary.device_seconds();
+  totals_[tenant].Add(ended.summary);
   jobs_.erase(ended.summary.id());
   job.reset();
   admitted_.erase(admitted_.find(tenant));
@@ -150,7 +156,7 @@ void JobTable::ReclaimSpares(const Job& asking, MutexLock& lock,
 
 bool JobTable::Reserve(Job& job, uint64_t bytes) {
   const std::string& tenant = job.terms.caller.tenant;
-  const std::optional<uint64_t> quota = settings_.Get()->QuotaOf(tenant).memory;
+  const std::optional<uint64_t> quota = settings_.QuotaOf(tenant).memory;
   const auto fits = [&]() REQUIRES_LOCK(mutex_) {
     // A job can be over a quota that came later, and may always shrink.
     if (!quota || bytes <= job.reserved_bytes) return true;
@@ -213,13 +219,15 @@ std::vector<std::shared_ptr<Job>> JobTable::Running() const {
 
 wire::JobSummary JobTable::Summarize(const Job& job) const {
   wire::JobSummary summary = job.Summarize();
-  if (const auto quota = settings_.Get()->QuotaOf(job.terms.caller.tenant).memory)
-    summary.set_memory_quota_bytes(*quota);
+  const Quota quota = settings_.QuotaOf(job.terms.caller.tenant);
+  if (quota.memory) summary.set_memory_quota_bytes(*quota.memory);
+  summary.set_priority(std::string(kPriorityNames[std::to_underlying(job.PriorityUnder(quota))]));
   if (const auto bytes = job.KernelMemoryBytes()) summary.set_kernel_memory_bytes(*bytes);
   return summary;
 }
 
 wire::JobList JobTable::List(const Caller& caller, bool include_ended) const {
+  review_();
   std::map<uint64_t, wire::JobSummary> summaries;
   for (const auto& job : Running()) {
     if (caller.MaySee(job->terms.caller.tenant) && (include_ended || !job->ending()))
@@ -237,7 +245,7 @@ wire::JobList JobTable::List(const Caller& caller, bool include_ended) const {
 }
 
 uint64_t JobTable::QuotaLeft(const std::string& tenant) const {
-  const std::optional<uint64_t> quota = settings_.Get()->QuotaOf(tenant).memory;
+  const std::optional<uint64_t> quota = settings_.QuotaOf(tenant).memory;
   if (!quota) return UINT64_MAX;
   uint64_t left = *quota;
   for (const auto& job : Running()) {
@@ -249,7 +257,7 @@ uint64_t JobTable::QuotaLeft(const std::string& tenant) const {
 
 wire::Catalog JobTable::CatalogFor(const std::string& tenant) const {
   wire::Catalog catalog = hardware_.inventory()->catalog;
-  const std::optional<uint64_t> quota = settings_.Get()->QuotaOf(tenant).memory;
+  const std::optional<uint64_t> quota = settings_.QuotaOf(tenant).memory;
   for (wire::Platform& platform : *catalog.mutable_platforms()) {
     for (wire::Device& device : *platform.mutable_devices()) {
       InfoMap info(device.info());
@@ -277,8 +285,8 @@ std::map<std::string, JobTable::Totals> JobTable::TotalsByTenant() const {
   for (const auto& [id, job] : jobs_) {
     const wire::JobSummary summary = job->Summarize();
     Totals& own = totals[job->terms.caller.tenant];
-    own.launches += summary.launches();
-    own.device_seconds += summary.device_seconds();
+    own.Add(summary);
+    own.idle_seconds = std::max(own.idle_seconds, summary.idle_seconds());
     own.memory_bytes += summary.memory_bytes();
     ++own.jobs;
   }

@@ -17,12 +17,23 @@ class JobTable {
     uint64_t jobs_started = 0;
     uint64_t launches = 0;
     double device_seconds = 0;
+    double waited_seconds = 0;
+    // Of the job that has been idle for longest.
+    double idle_seconds = 0;
+
+    // What lasts beyond a job's end.
+    void Add(const wire::JobSummary& job);
   };
 
-  // `on_change` is called when a job starts or is gone.
+  // `on_change` is called when a job starts or is gone. `review` brings the jobs' turns and
+  // accounts up to date, and is called without the table's lock.
   JobTable(const Settings& settings, Hardware& hardware, WorkerPool& pool,
-           std::function<void(const std::string& tenant)> on_change)
-      : settings_(settings), hardware_(hardware), pool_(pool), on_change_(std::move(on_change)) {}
+           std::function<void(const std::string& tenant)> on_change, std::function<void()> review)
+      : settings_(settings),
+        hardware_(hardware),
+        pool_(pool),
+        on_change_(std::move(on_change)),
+        review_(std::move(review)) {}
 
   absl::StatusOr<std::shared_ptr<Job>> Open(const Caller& caller, const wire::OpenRequest& request,
                                             bool shared_memory);
@@ -31,6 +42,7 @@ class JobTable {
   absl::StatusOr<std::shared_ptr<Job>> Find(const Caller& caller, uint64_t id) const;
   // For a job that has ended, the error is Aborted and has its reason.
   absl::StatusOr<std::shared_ptr<Job>> FindByTicket(const std::string& ticket) const;
+  // By id.
   std::vector<std::shared_ptr<Job>> Running() const;
   wire::JobSummary Summarize(const Job& job) const;
   wire::JobList List(const Caller& caller, bool include_ended) const;
@@ -71,6 +83,7 @@ class JobTable {
   Hardware& hardware_;
   WorkerPool& pool_;
   const std::function<void(const std::string&)> on_change_;
+  const std::function<void()> review_;
 
   mutable Mutex mutex_;
   mutable std::condition_variable changed_;

@@ -1,7 +1,7 @@
 // Starts workers, each in namespaces of its own.
 #pragma once
 
-#include "daemon/config/config.h"
+#include "daemon/config/settings.h"
 #include "daemon/config/state_folder.h"
 #include "daemon/launch/worker_process.h"
 #include "proto/base/serial_executor.h"

@@ -2,6 +2,8 @@
 
 #include <sys/wait.h>
 
+#include <linux/sockios.h>
+#include <sys/ioctl.h>
 #include "absl/strings/ascii.h"
 #include "proto/base/text.h"
 
@@ -35,6 +37,14 @@ absl::StatusOr<wire::FromWorker> WorkerProcess::Receive(std::chrono::millisecond
   if (!message.ParseFromString(packet.bytes))
     return absl::DataLossError("its worker sent a malformed message");
   return message;
+}
+
+void WorkerProcess::Wake() const {
+  wire::ToWorker message;
+  message.set_wake(true);
+  // One that has not read the last has no need of another, and a full socket would lose answers.
+  int unread = 0;
+  if (ioctl(control(), SIOCOUTQ, &unread) != 0 || unread == 0) Send(message).IgnoreError();
 }
 
 void WorkerProcess::Signal(int signal) const {

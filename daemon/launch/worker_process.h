@@ -29,6 +29,8 @@ class WorkerProcess {
 
   absl::Status Send(const wire::ToWorker& message, std::span<const int> fds = {}) const;
   absl::StatusOr<wire::FromWorker> Receive(std::chrono::milliseconds timeout) const;
+  // Has it look at its status page.
+  void Wake() const;
   // To it and to all that it has started.
   void Signal(int signal) const;
   // Once it has ended: how, and its last words on standard error. Empty for a clean exit.

@@ -17,8 +17,7 @@ constexpr double kLongestTickSeconds = 0.03;
 
 }  // namespace
 
-std::map<std::string, FairShare::Verdict> FairShare::Tick(
-    const std::map<std::string, Demand>& demands, double seconds) {
+FairShare::Tenants FairShare::Tick(const std::map<std::string, Demand>& demands, double seconds) {
   seconds = std::min(seconds, kLongestTickSeconds);
   std::erase_if(accounts_, [&](const auto& entry) { return !demands.contains(entry.first); });
   std::vector<std::pair<Account*, const Demand*>> rivals;
@@ -53,10 +52,11 @@ std::map<std::string, FairShare::Verdict> FairShare::Tick(
     account->paused = account->clock > kSlackSeconds;
   }
 
-  std::map<std::string, Verdict> verdicts;
-  for (const auto& [tenant, account] : accounts_)
-    verdicts[tenant] = {account.saturating && rivals.size() > 1, account.paused};
-  return verdicts;
+  Tenants paused;
+  for (const auto& [tenant, account] : accounts_) {
+    if (account.paused) paused.insert(tenant);
+  }
+  return paused;
 }
 
 }  // namespace clutch::daemon

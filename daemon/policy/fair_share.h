@@ -6,6 +6,7 @@
 #pragma once
 
 #include <map>
+#include <set>
 #include <string>
 
 namespace clutch::daemon {
@@ -18,12 +19,10 @@ class FairShare {
     // What it got since the last tick, in any unit that is the same for all.
     double usage = 0;
   };
-  struct Verdict {
-    bool contended = false;
-    bool paused = false;
-  };
+  using Tenants = std::set<std::string, std::less<>>;
 
-  std::map<std::string, Verdict> Tick(const std::map<std::string, Demand>& demands, double seconds);
+  // Returns those that are paused.
+  Tenants Tick(const std::map<std::string, Demand>& demands, double seconds);
 
  private:
   struct Account {

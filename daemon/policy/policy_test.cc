@@ -10,16 +10,16 @@ namespace {
 // `pull`.
 double Simulate(double weight, double pull, int second_busy_one_tick_in, int& pauses) {
   FairShare share;
-  std::map<std::string, FairShare::Verdict> verdicts;
+  FairShare::Tenants paused;
   double got[2] = {};
   for (int tick = 0; tick < 5000; ++tick) {
     const bool busy = tick % second_busy_one_tick_in == 0;
-    const double first = verdicts["a"].paused ? 0 : pull;
-    const double second = verdicts["b"].paused || !busy ? 0 : 1;
+    const double first = paused.contains("a") ? 0 : pull;
+    const double second = paused.contains("b") || !busy ? 0 : 1;
     got[0] += first / (first + second);
     got[1] += second / (first + second);
-    verdicts = share.Tick({{"a", {weight, true, first}}, {"b", {1, busy, second}}}, 0.01);
-    pauses += verdicts["a"].paused + verdicts["b"].paused;
+    paused = share.Tick({{"a", {weight, true, first}}, {"b", {1, busy, second}}}, 0.01);
+    pauses += paused.contains("a") + paused.contains("b");
   }
   return got[0] / got[1];
 }

@@ -1,8 +1,7 @@
-// Enforces quotas on running jobs: timeouts, measured memory, and weights.
+// Enforces quotas on running jobs: timeouts and measured memory.
 #pragma once
 
 #include "daemon/jobs/job_table.h"
-#include "daemon/policy/fair_share.h"
 #include "daemon/policy/kernel_timer.h"
 
 namespace clutch::daemon {
@@ -21,18 +20,15 @@ class Watchdog {
     uint64_t cpu_ns = 0;
     uint64_t cpu_used_ns = 0;
     KernelTimer timer;
-    bool stopped = false;
   };
 
-  void CheckTimeouts(const Jobs& jobs, const Config& config, uint64_t now, uint64_t elapsed);
-  bool Runs(const Job& job, const ServedDevice& device) const;
-  void CheckFootprints(const Jobs& jobs, const Config& config);
-  void ShareDevices(const Jobs& jobs, const Config& config, uint64_t elapsed);
+  void CheckTimeouts(const Jobs& jobs, uint64_t now, uint64_t elapsed);
+  static bool Runs(const Job& job, const ServedDevice& device);
+  void CheckFootprints(const Jobs& jobs);
 
   const Settings& settings_;
   JobTable& jobs_;
   std::map<uint64_t, Watch> watches_;
-  std::map<uint64_t, FairShare> shares_;
   uint64_t last_tick_ns_ = 0;
   uint64_t last_footprint_ns_ = 0;
 };

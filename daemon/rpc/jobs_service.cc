@@ -65,6 +65,7 @@ class JobsService final : public wire::Jobs::Service {
 absl::StatusOr<wire::Catalog> DescribeFor(const Caller& caller,
                                           const wire::DescribeRequest& request, const Core& core) {
   RETURN_IF_ERROR(CheckVersion(caller, request.protocol_version()));
+  core.settings.NoteGroups(caller.tenant, caller.groups);
   if (!request.again()) core.expect_tenant(caller.tenant);
   return core.jobs.CatalogFor(caller.tenant);
 }
@@ -72,6 +73,7 @@ absl::StatusOr<wire::Catalog> DescribeFor(const Caller& caller,
 absl::StatusOr<std::shared_ptr<Job>> OpenFor(const Caller& caller, const wire::OpenRequest& request,
                                              bool shared_memory, const Core& core) {
   RETURN_IF_ERROR(CheckVersion(caller, request.protocol_version()));
+  core.settings.NoteGroups(caller.tenant, caller.groups);
   return core.jobs.Open(caller, request, shared_memory);
 }
 

@@ -72,7 +72,7 @@ class Collector : public prometheus::Collectable {
       out.Add("tenant_jobs", "The tenant's running jobs.", labels, totals.jobs);
       out.Add("tenant_memory_bytes", "Memory that the tenant's jobs hold.", labels,
               totals.memory_bytes);
-      if (const auto quota = settings_.Get()->QuotaOf(tenant).memory) {
+      if (const auto quota = settings_.QuotaOf(tenant).memory) {
         out.Add("tenant_memory_quota_bytes", "The tenant's memory quota.", labels, *quota);
       }
       out.Add("tenant_jobs_started_total", "Jobs that the tenant has started.", labels,
@@ -80,8 +80,13 @@ class Collector : public prometheus::Collectable {
       out.Add("tenant_launches_total", "Kernels that the tenant has launched.", labels,
               totals.launches);
       out.Add("tenant_device_seconds_total",
-              "Time for which the tenant's jobs had work on a device.", labels,
+              "The tenant's part of the time for which devices were busy.", labels,
               totals.device_seconds);
+      out.Add("tenant_waited_seconds_total",
+              "Time for which the tenant's jobs waited for their turn.", labels,
+              totals.waited_seconds);
+      out.Add("tenant_idle_seconds", "The longest that one of the tenant's jobs has been idle.",
+              labels, totals.idle_seconds);
     }
     out.Add("refusals_total", "Connections, jobs and allocations that were refused.", {},
             RefusalCount());

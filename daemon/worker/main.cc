@@ -31,7 +31,8 @@ absl::Status Work(DaemonLink& daemon) {
   wire::FromWorker ready;
   ready.mutable_ready();
   if (!first.setup().probe().empty()) {
-    ASSIGN_OR_RETURN(*ready.mutable_ready(), DescribeDriver(first.setup().probe()));
+    ASSIGN_OR_RETURN(*ready.mutable_ready(),
+                     DescribeDriver(first.setup().probe(), first.setup().probes_turns()));
   }
   ASSIGN_OR_RETURN(std::vector<Device> devices, LoadDevices(first.setup()));
   daemon.Send(ready);

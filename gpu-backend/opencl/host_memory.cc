@@ -37,20 +37,17 @@ bool CopiesInPlace(const absl::StatusOr<Memory>& memory, const Queue& queue, std
   return true;
 }
 
-absl::StatusOr<Kernel> BuildCopyKernel(cl_context context) {
+}  // namespace
+
+absl::StatusOr<Kernel> BuildKernel(cl_context context, const char* name, const char* source) {
   const cl_icd_dispatch& api = Api(context);
-  const char* source =
-      "kernel void copy(global uint* a) { a[get_global_size(0) + get_global_id(0)] = "
-      "a[get_global_id(0)]; }";
   const absl::StatusOr<Program> program = Program::Create(
       "clCreateProgramWithSource", api.clCreateProgramWithSource, context, 1, &source, nullptr);
   if (!program.ok()) return program.status();
   const cl_int code = api.clBuildProgram(program->get(), 0, nullptr, "", nullptr, nullptr);
   if (code != CL_SUCCESS) return Check(code, "clBuildProgram");
-  return Kernel::Create("clCreateKernel", api.clCreateKernel, program->get(), "copy");
+  return Kernel::Create("clCreateKernel", api.clCreateKernel, program->get(), name);
 }
-
-}  // namespace
 
 absl::StatusOr<Context> CreateContext(std::span<const cl_device_id> devices,
                                       std::vector<cl_context_properties> properties) {
@@ -94,7 +91,10 @@ HostPointers TryHostPointers(cl_device_id device) {
   if (!copies_do) return unshared;
   if (IsCpu(device)) return HostPointers::kInPlace;
   // A GPU's driver may do a copy on the host, and still give kernels memory of their own.
-  const absl::StatusOr<Kernel> kernel = BuildCopyKernel(context->get());
+  const absl::StatusOr<Kernel> kernel =
+      BuildKernel(context->get(), "copy",
+                  "kernel void copy(global uint* a) { a[get_global_size(0) + get_global_id(0)] = "
+                  "a[get_global_id(0)]; }");
   const bool kernels_do =
       kernel.ok() && holds([&](cl_mem buffer, size_t half) {
         const size_t words = half / sizeof(cl_uint);

@@ -14,6 +14,8 @@ absl::StatusOr<Context> CreateContext(std::span<const cl_device_id> devices,
 absl::StatusOr<Queue> CreateQueue(cl_context context, cl_device_id device,
                                   cl_command_queue_properties flags = 0);
 
+absl::StatusOr<Kernel> BuildKernel(cl_context context, const char* name, const char* source);
+
 // What a driver makes of shared pages in a USE_HOST_PTR buffer.
 enum class HostPointers {
   // Host and device see each other's writes with no map or unmap.

@@ -60,5 +60,7 @@ using Parts = std::map<std::string, void (*)(const Arguments&)>;
 
 // Those that do to their process what real programs do.
 Parts HostParts();
+// Those that compete for a device's time and memory.
+Parts NeighbourParts();
 
 }  // namespace clutch::test

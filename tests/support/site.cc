@@ -1,5 +1,6 @@
 #include "tests/support/site.h"
 
+#include "absl/strings/str_replace.h"
 #include "tests/support/link.h"
 
 namespace clutch::test {
@@ -42,7 +43,12 @@ Site::~Site() {
   if (!launch.uid) fs::rename(state / "cache", SavedCaches(), ignored);
 }
 
-void Site::Configure(const std::string& config) const {
+void Site::Configure(std::string config) const {
+  // Measuring that takes a second, and on a busy machine either answer can come.
+  if (!config.contains("turns")) {
+    if (!config.contains("[daemon]\n")) config += "\n[daemon]\n";
+    config = absl::StrReplaceAll(config, {{"[daemon]\n", "[daemon]\nturns = false\n"}});
+  }
   WriteFileAtomically(folder.path() / "config.toml", config, 0644).IgnoreError();
 }
 

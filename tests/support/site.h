@@ -28,7 +28,7 @@ class Site {
   bool StartRemote(const std::string& config = "");
   // Serves the simulated GPU, with these rules for its faults.
   bool StartSimulated(const std::string& config, const std::string& faults = "");
-  void Configure(const std::string& config) const;
+  void Configure(std::string config) const;
   Command DaemonCommand(const Strings& flags = {}) const;
 
   // `clutch ARGUMENTS`, and `clutch run -- actor ARGUMENTS`, on the unix socket.

@@ -9,11 +9,18 @@
 
 namespace clutch::worker {
 
+// Whether it needs the device's processors. Transfers have engines of their own.
+inline bool Computes(const wire::Command& request) {
+  return request.has_launch() || request.has_copy() || request.has_fill();
+}
+
 struct Command {
   uint64_t serial = 0;
   // Grows with each command of the job.
   uint64_t sequence = 0;
   CommandStats* stats = nullptr;
+  // How long it should compute for. Zero for a transfer or a marker.
+  uint64_t expected_ns = 0;
   // Without one it ends with the command before it, or if it `shares_next_event`, with the next
   // command that has one.
   gpu::Event event;
@@ -56,6 +63,8 @@ struct Lane {
 
   uint64_t submitted = 0;
   std::deque<Command> running;
+  // Summed over those.
+  uint64_t expected_ns = 0;
   // How many of the last running commands await an event to share.
   size_t sharers = 0;
   FailedRun failed;

@@ -128,6 +128,7 @@ absl::Status Lanes::Submit(const wire::Command& request, bool answered, CommandS
   Command command = {.serial = lane.submitted + 1,
                      .sequence = next_sequence_++,
                      .stats = &stats,
+                     .expected_ns = Computes(request) ? stats.typical_ns : 0,
                      .shares_next_event = MayShareEvent(request, lane, stats),
                      .watched = request.watched(),
                      .timed = request.timed()};
@@ -162,14 +163,16 @@ absl::Status Lanes::Submit(const wire::Command& request, bool answered, CommandS
   ++lane.submitted;
   ++running_;
   lane.unflushed |= static_cast<bool>(command.event);
+  const bool starts_computing = lane.expected_ns == 0 && command.expected_ns != 0;
+  lane.expected_ns += command.expected_ns;
   meter_.NoteSubmitted(lane.running.emplace_back(std::move(command)));
   if (was_idle) {
     lane.blocked = Waits(lane.running.front());
     lane.started = !lane.context->quirks.reports_running;
     // The driver may have taken long to accept it.
     if (meter_.has_timeout()) lane.own_since_ns = NowNs();
-    meter_.Publish(busy_);
   }
+  if (was_idle || starts_computing) meter_.Publish(busy_);
   return verdict;
 }
 
@@ -192,15 +195,6 @@ absl::Status Lanes::Flush() {
   // Meanwhile the commands may end with errors of their own, or a later flush may work.
   if (flush_fails_since_ns_ == 0) flush_fails_since_ns_ = NowNs();
   return NowNs() - flush_fails_since_ns_ > kLongestFlushFailureNs ? flushed : absl::OkStatus();
-}
-
-bool Lanes::BacklogExceeds(uint64_t ns) const {
-  uint64_t total = 0;
-  for (const auto& lane : busy_) {
-    if (!lane->running.empty())
-      total += lane->running.size() * lane->running.back().stats->typical_ns;
-  }
-  return total > ns;
 }
 
 bool Lanes::Waits(const Command& command) const {
@@ -259,6 +253,7 @@ bool Lanes::PollLane(Lane& lane) {
   for (const uint64_t weight : weights) {
     Command command = std::move(lane.running.front());
     lane.running.pop_front();
+    lane.expected_ns -= command.expected_ns;
     const auto duration = static_cast<uint64_t>(static_cast<double>(weight) * scale);
     accounts_.Record(*command.stats, lane.id, std::exchange(start, start + duration), duration);
     if (!command.failure.ok()) NoteFailure(lane, command);

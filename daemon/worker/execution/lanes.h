@@ -39,8 +39,6 @@ class Lanes {
   int ArmWaker();
   static void ClearWaker();
 
-  // Whether the unfinished commands usually take longer than this.
-  bool BacklogExceeds(uint64_t ns) const;
   uint64_t running() const { return running_; }
   uint64_t unreported() const { return reporter_.waiting(); }
   // A report is waiting for room in the channel.

@@ -1,4 +1,5 @@
 #include "daemon/worker/execution/meter.h"
+#include <bit>
 
 namespace clutch::worker {
 namespace {
@@ -25,27 +26,32 @@ void Meter::NoteEnded(const Lane& lane, uint64_t sequence, const LaneList& all) 
 }
 
 void Meter::Publish(const LaneList& lanes) {
-  uint64_t busy_from = UINT64_MAX;
   uint64_t oldest = 0;
   uint64_t devices = 0;
+  uint64_t computing = 0;
   uint64_t depth = 0;
   bool compiling = false;
   for (const auto& lane : lanes) {
     if (lane->running.empty()) continue;
-    devices |= lane->device->bit;
+    const uint64_t bit = lane->device->bit;
+    if (!((devices | busy_devices_) & bit))
+      status_.by_device[std::countr_zero(bit)].busy_since_ns.store(lane->first_since_ns, kRelaxed);
+    devices |= bit;
+    if (lane->expected_ns != 0) computing |= bit;
     depth += lane->running.size();
-    busy_from = std::min(busy_from, lane->first_since_ns);
     if (lane->blocked) continue;
     compiling |= !lane->started;
     if (lane->started && (oldest == 0 || lane->own_since_ns < oldest)) oldest = lane->own_since_ns;
   }
-  const uint64_t busy_since = status_.busy_since_ns.load(kRelaxed);
-  if (busy_since == 0 && depth != 0) {
-    status_.busy_since_ns.store(busy_from, kRelaxed);
-  } else if (busy_since != 0 && depth == 0) {
-    status_.busy_since_ns.store(0, kRelaxed);
-    status_.device_ns.store(status_.device_ns.load(kRelaxed) + NowNs() - busy_since, kRelaxed);
+  for (uint64_t idle = std::exchange(busy_devices_, devices) & ~devices; idle != 0;
+       idle &= idle - 1) {
+    DeviceStatus& device = status_.by_device[std::countr_zero(idle)];
+    const uint64_t since = device.busy_since_ns.load(kRelaxed);
+    device.busy_since_ns.store(0, kRelaxed);
+    device.busy_ns.store(device.busy_ns.load(kRelaxed) + NowNs() - since,
+                         std::memory_order_release);
   }
+  status_.computing_devices.store(computing, kRelaxed);
   if (!stale()) status_.running_since_ns.store(oldest, kRelaxed);
   status_.compiling.store(compiling && oldest == 0, kRelaxed);
   status_.busy_devices.store(devices, kRelaxed);

@@ -23,6 +23,7 @@ class Meter {
  private:
   StatusPage& status_;
   uint64_t launches_ = 0;
+  uint64_t busy_devices_ = 0;
   uint64_t polled_ns_ = 0;
 };
 

@@ -27,7 +27,7 @@ Created<Context> Create(const wire::CreateContext& request, Scope& scope) {
     context->devices.push_back(device);
     context->version = std::min(context->version, gpu::OpenClVersion(device->handle));
     context->cpu_only &= gpu::IsCpu(device->handle);
-    scope.daemon.status().devices |= device->bit;
+    if (!(scope.daemon.status().devices.fetch_or(device->bit) & device->bit)) scope.daemon.Wake();
   }
   context->memory_bytes = gpu::QueryValue<cl_ulong>(gpu::Api(handles.front()).clGetDeviceInfo,
                                                     handles.front(), CL_DEVICE_GLOBAL_MEM_SIZE);

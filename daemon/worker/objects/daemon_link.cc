@@ -6,6 +6,12 @@ void DaemonLink::Send(const wire::FromWorker& message) const {
   SendPacket(socket_, message.SerializeAsString()).IgnoreError();
 }
 
+void DaemonLink::Wake() const {
+  wire::FromWorker message;
+  message.set_wake(true);
+  Send(message);
+}
+
 absl::StatusOr<wire::ToWorker> DaemonLink::Receive(std::chrono::milliseconds timeout,
                                                    std::vector<Fd>* fds) const {
   ASSIGN_OR_RETURN(Packet packet, AwaitPacket(socket_, timeout));

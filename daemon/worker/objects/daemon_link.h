@@ -16,6 +16,8 @@ class DaemonLink {
   StatusPage& status() const { return status_; }
 
   void Send(const wire::FromWorker& message) const;
+  // Has the daemon look at the status page.
+  void Wake() const;
   // A negative `timeout` waits without limit.
   absl::StatusOr<wire::ToWorker> Receive(std::chrono::milliseconds timeout,
                                          std::vector<Fd>* fds = nullptr) const;

@@ -49,37 +49,47 @@ Session::Session(std::vector<Device> devices, Channel channel, DaemonLink& daemo
 }
 
 absl::Status Session::Run() {
-  while (true) {
-    const Channel::Snapshot seen = channel_.Observe();
-    ASSIGN_OR_RETURN(const bool served, ServeRequests());
-    if (!channel_.more_received() || MustPause()) RETURN_IF_ERROR(lanes_.Flush());
-    ASSIGN_OR_RETURN(const bool others, ServeOthers());
-    if (served || others) {
-      nap_ = {};
-      daemon_.status().progress.store(++progress_, std::memory_order_relaxed);
-    } else {
-      RETURN_IF_ERROR(lanes_.Flush());
-      if (!Wait(seen)) return absl::OkStatus();
-      if (!has_gpu_) driver_threads_.NoteWait(spinner_.machine_is_busy());
-    }
+  absl::StatusOr<bool> open = true;
+  while (open.value_or(false)) open = Step(true);
+  return absl::IsCancelled(open.status()) ? absl::OkStatus() : open.status();
+}
+
+absl::Status Session::Await(absl::FunctionRef<bool()> done) {
+  while (!done()) {
+    ASSIGN_OR_RETURN(const bool open, Step(false));
+    if (!open) return absl::CancelledError("the client has left");
   }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<bool> Session::Step(bool reads_requests) {
+  const Channel::Snapshot seen = channel_.Observe();
+  ASSIGN_OR_RETURN(const bool released, pacer_.Release(std::bind_front(&Session::Execute, this)));
+  ASSIGN_OR_RETURN(const bool served, reads_requests ? ServeRequests() : false);
+  if (released || !channel_.more_received() || MustPause()) RETURN_IF_ERROR(lanes_.Flush());
+  pacer_.Publish();
+  ASSIGN_OR_RETURN(const bool others, ServeOthers());
+  if (released || served || others) {
+    nap_ = {};
+    daemon_.status().progress.store(++progress_, std::memory_order_relaxed);
+    return true;
+  }
+  RETURN_IF_ERROR(lanes_.Flush());
+  if (std::exchange(heard_daemon_, false)) return true;
+  if (!Wait(seen)) return false;
+  if (!has_gpu_) driver_threads_.NoteWait(spinner_.machine_is_busy());
+  return true;
 }
 
 bool Session::MustPause() const {
-  const StatusPage& status = daemon_.status();
-  if (status.throttled.load(std::memory_order_relaxed)) return true;
-  if (lanes_.running() + lanes_.unreported() >= kMaxOutstanding) return true;
-  // What the driver has cannot be taken back, so under contention it gets a little at a time.
-  constexpr uint64_t kContendedBacklogNs = 5'000'000;
-  return status.contended.load(std::memory_order_relaxed) && lanes_.running() >= 2 &&
-         lanes_.BacklogExceeds(kContendedBacklogNs);
+  return pacer_.full() || lanes_.running() + lanes_.unreported() >= kMaxOutstanding;
 }
 
 absl::StatusOr<bool> Session::ServeRequests() {
   alignas(16) char block[4096];
   google::protobuf::Arena arena(block, sizeof block);
   int served = 0;
-  for (; served < kRequestsPerTurn && !(paused_ = MustPause()); ++served, arena.Reset()) {
+  for (; served < kRequestsPerTurn && !MustPause(); ++served, arena.Reset()) {
     auto& request = *google::protobuf::Arena::CreateMessage<wire::Request>(&arena);
     ASSIGN_OR_RETURN(const bool received, channel_.Receive(request));
     if (!received) break;
@@ -105,6 +115,7 @@ absl::StatusOr<bool> Session::ServeOthers() {
   if (daemon_.status().control_pending.load(std::memory_order_relaxed)) {
     RETURN_IF_ERROR(
         daemon_.AnswerQuestions([this](const auto& question) { AnswerDaemon(question); }));
+    heard_daemon_ = true;
   }
   return served;
 }
@@ -115,31 +126,39 @@ bool Session::Wait(Channel::Snapshot seen) {
   const auto moved = [&](bool report_all) { return moved_ = lanes_.Poll(report_all); };
   // A CPU device with a backlog needs the core more than a poll does.
   const bool polls = has_gpu_ || lanes_.running() <= kShallowBacklog;
-  if (polls && nap_ == 0us &&
-      spinner_.Spin([&] { return channel_.ChangedSince(seen) || moved(false); })) {
-    return true;
-  }
+  const auto has_news = [&] {
+    pacer_.Publish();
+    return channel_.ChangedSince(seen) || moved(false) || pacer_.CanRelease();
+  };
+  if (polls && nap_ == 0us && spinner_.Spin(has_news)) return true;
   Channel::Watch driver = {lanes_.ArmWaker()};
   Channel::Watch builder = {builder_.waker().fd()};
   Channel::Watch daemon = {daemon_.socket()};
-  if (moved(true) || lanes_.needs_room() > needs_room) return true;
-
-  // Callbacks wake the worker, but some drivers make them late, or not at all after a failure. So
-  // it also looks now and then: less often the longer a command has run.
-  nap_ = std::clamp<std::chrono::microseconds>(nap_ + nap_ / 8, has_gpu_ ? 50us : 1ms,
-                                               paused_    ? 1ms
-                                               : has_gpu_ ? 10ms
-                                                          : 100ms);
-  const bool watching = lanes_.running() != 0 || paused_;
-  const std::chrono::microseconds timeout = watching ? nap_ : spares_.empty() ? -1us : 100ms;
-  if (!channel_.Sleep(seen, {&driver, &builder, &daemon}, timeout).ok()) return false;
+  if (moved(true) || lanes_.needs_room() > needs_room || pacer_.CanRelease()) return true;
+  if (!channel_.Sleep(seen, {&driver, &builder, &daemon}, NextNap()).ok()) return false;
   if (driver.readable) Lanes::ClearWaker();
   if (builder.readable) builder_.waker().Clear();
   if (daemon.readable) daemon_.status().control_pending = true;
   return true;
 }
 
-absl::Status Session::Submit(const wire::Command& request, bool answered) {
+// Callbacks wake the worker, but some drivers make them late, or not at all after a failure. So it
+// also looks now and then: less often the longer a command has run, unless more is waiting for it.
+std::chrono::microseconds Session::NextNap() {
+  const bool running = lanes_.running() != 0;
+  const bool yielding = has_gpu_ && running && daemon_.status().held_devices != 0;
+  nap_ = std::clamp<std::chrono::microseconds>(nap_ + nap_ / 8, has_gpu_ ? 50us : 1ms,
+                                               yielding                     ? 250us
+                                               : running && !pacer_.empty() ? 1ms
+                                               : has_gpu_                   ? 10ms
+                                                                            : 100ms);
+  if (pacer_.lingering()) return 100us;
+  if (running) return nap_;
+  return spares_.empty() && pacer_.empty() ? -1us : 100ms;
+}
+
+absl::Status Session::Submit(const wire::Command& request, std::span<const char> payload,
+                             bool answered) {
   const auto submit = [&](CommandStats& stats, const auto& command) {
     return lanes_.Submit(request, answered, stats,
                          [&](Submission& to) { return Enqueue(command, objects_, to); });
@@ -154,11 +173,11 @@ absl::Status Session::Submit(const wire::Command& request, bool answered) {
                            });
     }
     case wire::Command::kTransfer:
-      return lanes_.Submit(
-          request, answered, request.transfer().upload() ? accounts_.write : accounts_.read,
-          [&](Submission& to) {
-            return Enqueue(request.transfer(), channel_.payload(), objects_, accounts_, to);
-          });
+      return lanes_.Submit(request, answered,
+                           request.transfer().upload() ? accounts_.write : accounts_.read,
+                           [&](Submission& to) {
+                             return Enqueue(request.transfer(), payload, objects_, accounts_, to);
+                           });
     case wire::Command::kCopy:
       return submit(accounts_.copy, request.copy());
     case wire::Command::kFill:
@@ -174,13 +193,24 @@ absl::Status Session::Submit(const wire::Command& request, bool answered) {
 }
 
 absl::Status Session::Dispatch(const wire::Request& request) {
+  if (pacer_.Hold(request, channel_.payload())) return absl::OkStatus();
+  if (const wire::Call& call = request.call(); call.has_try_argument()) {
+    // It changes the kernel's argument, which an earlier launch must not see.
+    const auto is_free = [&] { return !pacer_.Holds(call.try_argument().kernel()); };
+    if (!is_free()) pacer_.Hurry();
+    RETURN_IF_ERROR(Await(is_free));
+  }
+  return Execute(request, channel_.payload());
+}
+
+absl::Status Session::Execute(const wire::Request& request, std::span<const char> payload) {
   const uint64_t number = request.number();
-  if (request.has_command() && number == 0) return Submit(request.command(), false);
+  if (request.has_command() && number == 0) return Submit(request.command(), payload, false);
   const wire::Call& call = request.call();
   wire::Answer answer;
   Scope scope = {objects_, accounts_, daemon_, spares_, channel_, answer, number != 0};
   const bool for_builder = call.has_build() || call.has_get_binaries();
-  const absl::Status result = request.has_command() ? Submit(request.command(), true)
+  const absl::Status result = request.has_command() ? Submit(request.command(), payload, true)
                               : for_builder
                                   ? builder_.Start(call, number, objects_)
                                   : lanes_.CallDriver([&] { return Perform(call, scope); });
@@ -242,7 +272,7 @@ absl::Status Session::Perform(const wire::Call& request, Scope& scope) {
   }
 }
 
-// The client releases an object only once its commands have ended.
+// The client releases memory and lanes only once their commands have ended.
 absl::Status Session::Release(uint64_t id) {
   if (Memory* memory = objects_.Find<Memory>(id); memory != nullptr && objects_.IsOnlyOwner(id))
     spares_.Keep(*memory);

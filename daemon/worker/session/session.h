@@ -3,6 +3,7 @@
 
 #include "daemon/worker/build/builder.h"
 #include "daemon/worker/execution/lanes.h"
+#include "daemon/worker/execution/pacer.h"
 #include "daemon/worker/session/driver_threads.h"
 #include "proto/base/spinner.h"
 
@@ -17,12 +18,19 @@ class Session {
   absl::Status Run();
 
  private:
+  // One round of all that follows, with a wait if there was nothing to do. False once the client
+  // has left.
+  absl::StatusOr<bool> Step(bool reads_requests);
   // Each returns whether it did anything.
   absl::StatusOr<bool> ServeRequests();
   absl::StatusOr<bool> ServeOthers();
 
+  // Follows the driver and the daemon, but reads no request, until `done`.
+  absl::Status Await(absl::FunctionRef<bool()> done);
+
   absl::Status Dispatch(const wire::Request& request);
-  absl::Status Submit(const wire::Command& request, bool answered);
+  absl::Status Execute(const wire::Request& request, std::span<const char> payload);
+  absl::Status Submit(const wire::Command& request, std::span<const char> payload, bool answered);
   absl::Status Perform(const wire::Call& request, Scope& scope);
   absl::Status Release(uint64_t id);
   absl::Status Answer(uint64_t number, const absl::Status& result, wire::Answer& answer);
@@ -30,6 +38,7 @@ class Session {
   bool MustPause() const;
   // False once the client has left.
   bool Wait(Channel::Snapshot seen);
+  std::chrono::microseconds NextNap();
 
   Channel channel_;
   DaemonLink& daemon_;
@@ -37,15 +46,16 @@ class Session {
   Objects objects_;
   SpareMemory spares_{daemon_};
   Lanes lanes_;
+  Pacer pacer_{objects_, daemon_};
   Builder builder_;
   Spinner spinner_;
   DriverThreads driver_threads_;
   std::chrono::microseconds nap_{};
   bool has_gpu_ = false;
-  // Requests were left unread. Nothing wakes the worker when the daemon lets it go on.
-  bool paused_ = false;
   // A lane moved during the last wait.
   bool moved_ = false;
+  // What it said may have ended an Await().
+  bool heard_daemon_ = false;
   uint64_t progress_ = 0;
 };
 

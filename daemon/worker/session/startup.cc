@@ -10,6 +10,7 @@
 #include "daemon/worker/build/builder.h"
 #include "daemon/worker/build/recent_builds.h"
 #include "daemon/worker/sandbox/sandbox.h"
+#include "gpu-backend/opencl/concurrency.h"
 
 namespace clutch::worker {
 namespace {
@@ -60,9 +61,11 @@ absl::Status PrepareProcess(const wire::WorkerSetup& setup) {
   return absl::OkStatus();
 }
 
-absl::StatusOr<wire::Catalog> DescribeDriver(const std::string& library) {
+absl::StatusOr<wire::Catalog> DescribeDriver(const std::string& library, bool probes_turns) {
   ASSIGN_OR_RETURN(const std::vector<gpu::Platform> platforms, gpu::OpenDriver(library));
   wire::Catalog catalog;
+  // One device of each name is measured.
+  std::map<std::string, bool> takes_turns;
   for (const gpu::Platform& platform : platforms) {
     wire::Platform& described = *catalog.add_platforms();
     const InfoMap platform_info = gpu::DescribePlatform(platform.id);
@@ -80,6 +83,10 @@ absl::StatusOr<wire::Catalog> DescribeDriver(const std::string& library) {
                                                              CL_DEVICE_HOST_UNIFIED_MEMORY));
       device.set_shares_images(device.shares_host_memory() && gpu::IsCpu(handle) &&
                                gpu::TryImagesInPlace(handle));
+      if (!probes_turns || gpu::IsCpu(handle)) continue;
+      const auto [measured, is_new] = takes_turns.try_emplace(info.Text(CL_DEVICE_NAME));
+      if (is_new) measured->second = gpu::TakesTurns(handle);
+      device.set_takes_turns(measured->second);
     }
   }
   return catalog;

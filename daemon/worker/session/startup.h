@@ -9,7 +9,7 @@ namespace clutch::worker {
 // Enters the sandbox, and points the drivers at their folders.
 absl::Status PrepareProcess(const wire::WorkerSetup& setup);
 
-absl::StatusOr<wire::Catalog> DescribeDriver(const std::string& library);
+absl::StatusOr<wire::Catalog> DescribeDriver(const std::string& library, bool probes_turns);
 absl::StatusOr<std::vector<Device>> LoadDevices(const wire::WorkerSetup& setup);
 
 // Pays the driver's one-time costs now. Stops early once `control` has a message.

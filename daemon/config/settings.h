@@ -1,0 +1,36 @@
+// The settings in force, which a reload replaces whole.
+#pragma once
+
+#include <sys/types.h>
+
+#include "daemon/config/config.h"
+#include "proto/base/mutex.h"
+
+namespace clutch::daemon {
+
+class Settings {
+ public:
+  explicit Settings(Config config) { Replace(std::move(config)); }
+
+  std::shared_ptr<const Config> Get() const;
+  void Replace(Config config);
+
+  // With what the tenant's groups give it.
+  Quota QuotaOf(const std::string& tenant) const;
+  // Looks up the groups of a tenant that is calling. Those of its process count too.
+  void NoteGroups(const std::string& tenant, const std::vector<gid_t>& of_process) const;
+
+ private:
+  struct Member {
+    std::vector<gid_t> process_groups;
+    Quota quota;
+  };
+
+  mutable Mutex mutex_;
+  std::shared_ptr<const Config> config_ ABSL_GUARDED_BY(mutex_);
+  // A look-up can take a network's round trip, so it is made at a call or a reload, without the
+  // lock.
+  mutable std::map<std::string, Member> members_ ABSL_GUARDED_BY(mutex_);
+};
+
+}  // namespace clutch::daemon
