@@ -6,10 +6,30 @@
 namespace clutch::client {
 namespace {
 
-// OpenCL lets an allocation fail at first use. Programs that probe for memory ask for much.
-bool AsksForMemory(const Session& session, size_t size) {
-  return session.memory_limited() || size > Heap::kMaxPooledBytes;
-}
+// Which new objects wait for the worker's verdict.
+//
+// OpenCL lets an allocation fail at first use. But programs that probe for memory ask for much, and
+// one that fills shared memory from here would never hear of a refusal.
+class Growth {
+ public:
+  explicit Growth(Session& session) : session_(session) {}
+
+  // For an object that is counted already.
+  bool NeedsVerdict(size_t size) const {
+    return session_.memory_limited() || size > Heap::kMaxPooledBytes ||
+           bytes > accepted_ + kMaxUnconfirmedBytes;
+  }
+  void NoteAccepted() { accepted_ = std::max(accepted_, bytes); }
+
+  // Of the job's objects that have bytes of their own.
+  uint64_t bytes = 0;
+
+ private:
+  static constexpr uint64_t kMaxUnconfirmedBytes = uint64_t{64} << 20;
+
+  Session& session_;
+  uint64_t accepted_ = 0;
+};
 
 void Fill(const BlockBacking& backing, const void* contents, size_t bytes) MAY_UNLOCK {
   const Unlocked unlocked;
@@ -24,10 +44,29 @@ Memory::Memory(Context& context, cl_mem_object_type type, cl_mem_flags flags, si
 }
 
 Memory::~Memory() {
+  if (counted_) session.Attached<Growth>().bytes -= size;
   // The worker lets go before the bytes can serve another buffer.
   ReleaseInWorker();
   backing.reset();
   PostDestructorCallbacks(destructor_callbacks);
+}
+
+bool Memory::NeedsVerdict() {
+  Growth& growth = session.Attached<Growth>();
+  if (!std::exchange(counted_, true)) growth.bytes += size;
+  return growth.NeedsVerdict(size);
+}
+
+bool Memory::TryCreate(const wire::Call& call) {
+  const wire::Answer answer = session.TryCall(call);
+  if (answer.error() == CL_SUCCESS) session.Attached<Growth>().NoteAccepted();
+  return answer.error() == CL_SUCCESS;
+}
+
+void Memory::Create(const wire::Call& call, bool waits) {
+  if (!waits) return session.Send(call);
+  context->Call(call);
+  session.Attached<Growth>().NoteAccepted();
 }
 
 char* Memory::in_place() const {
@@ -89,8 +128,7 @@ std::shared_ptr<Memory> Memory::CreateBuffer(Context& context, cl_mem_flags flag
     wire::Call call;
     block.Describe(*buffer->DescribeBuffer(call).mutable_region());
     // A GPU's driver may refuse to pin these pages.
-    if (!context.cpu_only || session.memory_limited())
-      return session.TryCall(call).error() == CL_SUCCESS;
+    if (buffer->NeedsVerdict() || !context.cpu_only) return buffer->TryCreate(call);
     session.Send(call);
     return true;
   };
@@ -104,11 +142,7 @@ std::shared_ptr<Memory> Memory::CreateBuffer(Context& context, cl_mem_flags flag
 
   wire::Call call;
   buffer->DescribeBuffer(call);
-  if (AsksForMemory(session, size)) {
-    context.Call(call);
-  } else {
-    session.Send(call);
-  }
+  buffer->Create(call, buffer->NeedsVerdict());
   return buffer;
 }
 
@@ -173,8 +207,7 @@ std::shared_ptr<Memory> Memory::CreateImage(Context& context, cl_mem_flags flags
                                    shape.format.image_channel_data_type, in_place};
   };
   const auto needs_answer = [&](bool in_place) {
-    return image->parent || AsksForMemory(context.session, bytes) ||
-           !context.tried_images.contains(kind(in_place));
+    return image->parent || image->NeedsVerdict() || !context.tried_images.contains(kind(in_place));
   };
   const auto create_in_place = [&](const Block& block) MAY_UNLOCK {
     wire::Call placed = call;
@@ -183,9 +216,9 @@ std::shared_ptr<Memory> Memory::CreateImage(Context& context, cl_mem_flags flags
     in_place.set_row_pitch(description.image_row_pitch);
     in_place.set_slice_pitch(description.image_slice_pitch);
     // A driver may refuse the application's pitches.
-    if (image->host == nullptr && !needs_answer(true)) {
+    if (!needs_answer(true) && image->host == nullptr) {
       context.session.Send(placed);
-    } else if (context.session.TryCall(placed).error() != CL_SUCCESS) {
+    } else if (!image->TryCreate(placed)) {
       return false;
     }
     context.tried_images.insert(kind(true));
@@ -203,11 +236,7 @@ std::shared_ptr<Memory> Memory::CreateImage(Context& context, cl_mem_flags flags
     image->backing = std::make_unique<DriverBacking>(context, bytes, image->host);
   }
   image->Introduce(&create);
-  if (needs_answer(false)) {
-    context.Call(call);
-  } else {
-    context.session.Send(call);
-  }
+  image->Create(call, needs_answer(false));
   if (!image->parent) context.tried_images.insert(kind(false));
   return image;
 }

@@ -89,6 +89,12 @@ class Memory : public FindableObject<Memory, _cl_mem, CL_INVALID_MEM_OBJECT>, pu
   // `create` makes the object on the block, and says whether the driver took that.
   bool PlaceOn(std::unique_ptr<BlockBacking> shared, absl::FunctionRef<bool(const Block&)> create);
   wire::CreateBuffer& DescribeBuffer(wire::Call& call);
+  // For an object with bytes of its own: whether creating it should wait for the worker.
+  bool NeedsVerdict();
+  bool TryCreate(const wire::Call& call) MAY_UNLOCK;
+  void Create(const wire::Call& call, bool waits) MAY_UNLOCK;
+
+  bool counted_ = false;
 };
 
 void DescribeTriple(const Sizes& sizes, wire::Triple& triple);

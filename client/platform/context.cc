@@ -2,7 +2,9 @@
 
 #include <algorithm>
 
+#include "absl/strings/str_cat.h"
 #include "proto/base/extensions.h"
+#include "proto/base/text.h"
 
 namespace clutch::client {
 namespace {
@@ -74,6 +76,9 @@ wire::Answer Context::Call(const wire::Call& call) {
   wire::Answer answer = session.TryCall(call);
   if (answer.error() == CL_SUCCESS) return answer;
   if (!answer.cause().empty()) Announce(answer.cause());
+  // The code alone does not say whose limit it was.
+  if (answer.error() == CL_MEM_OBJECT_ALLOCATION_FAILURE)
+    PrintLine("clutch", absl::StrCat(session.name(), ": ", answer.cause()));
   DeliverAnnouncements();
   Refuse(answer.error());
 }

@@ -121,6 +121,14 @@ absl::Status ReadTurns(const toml::node& node, std::optional<bool>& turns) {
              : Expected(R"("measure", true or false)");
 }
 
+absl::Status ReadSwap(const toml::node& node, std::optional<uint64_t>& swap) {
+  const std::string text = absl::AsciiStrToLower(node.value_or(std::string()));
+  swap = text == "unlimited" ? uint64_t{1} << 60 : 0;
+  const bool off = text == "none" || text == "off" || node.value_exact<bool>() == false ||
+                   node.value_exact<int64_t>() == 0 || ParseSize(text).value_or(1) == 0;
+  return off || *swap != 0 ? absl::OkStatus() : ReadSize(node, *swap);
+}
+
 template <typename Value>
 Reader Into(Value& value) {
   return [&value](const toml::node& node) { return Read(node, value); };
@@ -166,6 +174,8 @@ class Parser {
           {"grace_period", Into(config.grace_period)},
           {"drain_time", Into(config.drain_time)},
           {"turns", [&](const toml::node& node) { return ReadTurns(node, config.turns); }},
+          {"swap", [&](const toml::node& node) { return ReadSwap(node, config.swap); }},
+          {"swap_turn", Into(config.swap_turn)},
           {"max_jobs", Into(config.max_jobs)}}},
         {"worker",
          {{"sandbox", Into(config.sandbox)},

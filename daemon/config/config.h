@@ -38,6 +38,9 @@ struct Config {
   std::chrono::milliseconds grace_period = std::chrono::seconds(30);
   std::chrono::milliseconds drain_time = std::chrono::seconds(10);
   uint64_t max_jobs = 512;
+  // Unset, it is half of the host's memory.
+  std::optional<uint64_t> swap;
+  std::chrono::milliseconds swap_turn = std::chrono::seconds(2);
   // Unset, each device is measured.
   std::optional<bool> turns;
 

@@ -66,7 +66,8 @@ ServedDevice Summarize(const Candidate& candidate, uint64_t id,
                    Printable(info.Text(CL_DRIVER_VERSION))));
   summary.set_version(Printable(info.Text(CL_DEVICE_VERSION)));
   summary.set_compute_units(info.Get<cl_uint>(CL_DEVICE_MAX_COMPUTE_UNITS));
-  summary.set_memory_bytes(info.Get<cl_ulong>(CL_DEVICE_GLOBAL_MEM_SIZE));
+  served.capacity = info.Get<cl_ulong>(CL_DEVICE_GLOBAL_MEM_SIZE);
+  summary.set_memory_bytes(served.capacity);
   summary.set_shares_host_memory(candidate.device->shares_host_memory());
   if (!candidate.match.card) return served;
 
@@ -155,6 +156,7 @@ absl::StatusOr<Inventory> TakeInventory(Launcher& launcher,
     wire::WorkerSetup::Device& wanted = *inventory.setup.add_devices();
     wanted.set_library(admitted.libraries.emplace_back(libraries[candidate.library]));
     wanted.set_position(candidate.position);
+    wanted.set_discrete(served.discrete());
 
     if (candidate.match.card) card_served[*candidate.match.card] = true;
     unmatched_amd_gpu |= amd::IsAmdGpu(candidate.offer.info) && !candidate.match.card;

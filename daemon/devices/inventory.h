@@ -7,10 +7,17 @@
 namespace clutch::daemon {
 
 struct ServedDevice {
+  // It keeps buffers in memory of its own.
+  bool discrete() const {
+    return !is_cpu && !summary.shares_host_memory() && !summary.integrated();
+  }
+
   // The fields that do not change.
   wire::DeviceSummary summary;
   bool is_cpu = false;
   std::optional<gpu::PciAddress> card;
+  // For buffers, as its driver reports. An APU's is more than its card's.
+  uint64_t capacity = 0;
 };
 
 struct Inventory {

@@ -38,6 +38,7 @@ absl::StatusOr<std::shared_ptr<Job>> Job::Create(Terms terms, const Quota& quota
   auto job = std::make_shared<Job>(std::move(terms), std::move(worker));
   if (!job->waker_) return SystemError("eventfd");
   job->Apply(quota);
+  job->status().rationed = true;
   ASSIGN_OR_RETURN(auto ends,
                    CreateChannel(job->terms.shared_memory ? kLocalRingBytes : kStreamRingBytes));
   ASSIGN_OR_RETURN(auto area,
@@ -262,6 +263,21 @@ std::optional<uint64_t> Job::KernelMemoryBytes() const {
   return gpu::amd::DeviceMemoryOf(worker_->pid());
 }
 
+uint64_t Job::HostBufferBytes() const {
+  uint64_t bytes = 0;
+  for (const ServedDevice& device : terms.inventory->devices) {
+    if (!device.discrete()) bytes += status().by_device[device.summary.id() - 1].resident_bytes;
+  }
+  return std::min(bytes, HeldBytes());
+}
+
+uint64_t Job::SwappedBytes() const {
+  uint64_t bytes = 0;
+  for (const ServedDevice& device : terms.inventory->devices)
+    bytes += status().by_device[device.summary.id() - 1].swapped_bytes;
+  return std::min(bytes, ShownBytes());
+}
+
 bool Job::UsesCard(const gpu::PciAddress& card) const {
   return std::ranges::any_of(terms.inventory->devices, [&](const ServedDevice& device) {
     return device.card == card && Uses(device.summary.id());
@@ -273,6 +289,8 @@ std::string Job::State() const {
   if (end_reason_) return "ended";
   if (attach_deadline_ && attachments_ != 0) return "disconnected";
   if (attach_deadline_ || !worker_ready_) return "starting";
+  if (page.evicting_devices != 0 || (page.ask.number != 0 && page.reviewed_ask == page.ask.number))
+    return "swapping";
   if (throttled) return "throttled";
   if (page.queue_depth != 0 || page.held_commands != 0) return "running";
   if (page.building) return "building";
@@ -300,6 +318,7 @@ wire::JobSummary Job::Summarize() const {
                       : terms.staging_bytes ? "tls"
                                             : "grpc over tls");
   summary.set_memory_bytes(ShownBytes());
+  summary.set_swapped_bytes(SwappedBytes());
   summary.set_device_seconds(device_seconds);
   summary.set_waited_seconds(waited_seconds);
   const uint64_t active = active_ns;
@@ -311,6 +330,19 @@ wire::JobSummary Job::Summarize() const {
   summary.set_worker_pid(worker_->pid());
   if (end_reason_) summary.set_end_reason(*end_reason_);
   return summary;
+}
+
+std::map<uint64_t, DeviceUsers> UsersByDevice(std::span<const std::shared_ptr<Job>> jobs) {
+  std::map<uint64_t, DeviceUsers> by_device;
+  for (const auto& job : jobs) {
+    for (const ServedDevice& device : job->terms.inventory->devices) {
+      if (!job->Uses(device.summary.id())) continue;
+      DeviceUsers& users = by_device[device.summary.id()];
+      users.device = &device;
+      users.jobs.push_back(job.get());
+    }
+  }
+  return by_device;
 }
 
 }  // namespace clutch::daemon

@@ -72,11 +72,16 @@ class Job {
   bool worker_ready() const { return worker_ready_; }
   const WorkerProcess& worker() const { return *worker_; }
   worker::StatusPage& status() const { return worker_->status(); }
-  // For reports: its own claim, unless it has a memory quota, less what it keeps for reuse.
+  // Its own claim, unless it has a memory quota.
+  uint64_t HeldBytes() const { return memory_limited_ ? reserved_bytes : status().memory_bytes; }
+  // For reports: less what it keeps for reuse.
   uint64_t ShownBytes() const {
-    const uint64_t held = memory_limited_ ? reserved_bytes : status().memory_bytes;
+    const uint64_t held = HeldBytes();
     return held - std::min<uint64_t>(held, status().spare_bytes);
   }
+  // The parts of that on devices whose memory is the host's, and that have been moved to the host.
+  uint64_t HostBufferBytes() const;
+  uint64_t SwappedBytes() const;
   // The larger of its host and device memory, by the kernel's accounts.
   uint64_t MeasuredBytes(const Footprint& footprint) const {
     return std::max(footprint.host_bytes, KernelMemoryBytes().value_or(0));
@@ -89,7 +94,8 @@ class Job {
     return status().busy_devices & worker::BitOf(device_id);
   }
   bool HasWork() const {
-    return status().queue_depth != 0 || status().held_commands != 0 || status().building;
+    return status().queue_depth != 0 || status().held_commands != 0 || status().building ||
+           status().ask.number != 0;
   }
   Priority PriorityUnder(const Quota& quota) const {
     return std::min(terms.priority, quota.priority);
@@ -136,5 +142,13 @@ class Job {
   std::optional<Clock::time_point> attach_deadline_ ABSL_GUARDED_BY(mutex_);
   std::optional<wire::FromWorker> answer_ ABSL_GUARDED_BY(mutex_);
 };
+
+struct DeviceUsers {
+  const ServedDevice* device = nullptr;
+  std::vector<Job*> jobs;
+};
+
+// By id, for each device that any of the jobs uses.
+std::map<uint64_t, DeviceUsers> UsersByDevice(std::span<const std::shared_ptr<Job>> jobs);
 
 }  // namespace clutch::daemon

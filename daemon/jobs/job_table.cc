@@ -288,6 +288,7 @@ std::map<std::string, JobTable::Totals> JobTable::TotalsByTenant() const {
     own.Add(summary);
     own.idle_seconds = std::max(own.idle_seconds, summary.idle_seconds());
     own.memory_bytes += summary.memory_bytes();
+    own.swapped_bytes += summary.swapped_bytes();
     ++own.jobs;
   }
   return totals;

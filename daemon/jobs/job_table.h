@@ -14,6 +14,7 @@ class JobTable {
   struct Totals {
     uint64_t jobs = 0;
     uint64_t memory_bytes = 0;
+    uint64_t swapped_bytes = 0;
     uint64_t jobs_started = 0;
     uint64_t launches = 0;
     double device_seconds = 0;

@@ -6,7 +6,8 @@
 #include <set>
 
 #include "absl/strings/ascii.h"
-#include "proto/base/files.h"
+#include "absl/strings/str_cat.h"
+#include "daemon/launch/kernel_files.h"
 
 namespace clutch::daemon {
 namespace {
@@ -25,11 +26,6 @@ std::vector<fs::path> NumberedEntries(const fs::path& folder) {
       entries.push_back(entry->path());
   }
   return entries;
-}
-
-uint64_t Field(const std::string& status, const std::string& name) {
-  const size_t at = status.find("\n" + name + ":");
-  return at == std::string::npos ? 0 : std::strtoull(&status[at + name.size() + 2], nullptr, 10);
 }
 
 // Shared memory that it has made itself. The client's is closed once it is mapped.
@@ -54,11 +50,10 @@ Footprint MeasureFootprint(pid_t worker, bool sandboxed, bool with_files) {
   std::set<ino_t> seen;
   for (const fs::path& process :
        sandboxed ? NumberedEntries(own / "root/proc") : std::vector{own}) {
-    const std::string status = ReadFile(process / "status").value_or("");
+    const KernelFile status(process / "status");
     ++footprint.processes;
-    footprint.threads += Field(status, "Threads");
-    const uint64_t bytes =
-        1024 * (Field(status, "RssAnon") + Field(status, "RssShmem") + Field(status, "VmSwap"));
+    footprint.threads += status["Threads:"];
+    const uint64_t bytes = 1024 * (status["RssAnon:"] + status["RssShmem:"] + status["VmSwap:"]);
     footprint.host_bytes += bytes;
     if (with_files) footprint.host_bytes += MemoryFileBytes(process, seen);
   }

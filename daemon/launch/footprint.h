@@ -8,6 +8,9 @@
 namespace clutch::daemon {
 
 struct Footprint {
+  static constexpr uint64_t kMaxProcesses = 64;
+  static constexpr uint64_t kMaxThreads = 4096;
+
   uint64_t processes = 0;
   uint64_t threads = 0;
   // Its processes' memory, and the files that they keep in memory.

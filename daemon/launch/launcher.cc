@@ -59,6 +59,8 @@ struct ChildPlan {
   // They become its descriptors 0, 1, ...
   std::array<int, 5> fds;
   std::vector<std::pair<const char*, std::string>> id_maps;
+  // Of its cgroup, if it has one.
+  Fd procs_file;
 };
 
 [[noreturn]] void FailInChild(int errors, const char* what, int status) {
@@ -72,6 +74,8 @@ struct ChildPlan {
 [[noreturn]] void BecomeWorker(ChildPlan& plan) {
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   setsid();
+  if (plan.procs_file && write(plan.procs_file.get(), "0", 1) < 0)
+    FailInChild(plan.fds[STDERR_FILENO], "cannot join its cgroup", 1);
   for (const auto& [path, content] : plan.id_maps) {
     if (write(open(path, O_WRONLY), content.data(), content.size()) < 0)
       FailInChild(plan.fds[STDERR_FILENO], path, WorkerProcess::kNoNamespacesStatus);
@@ -139,6 +143,9 @@ absl::StatusOr<std::unique_ptr<WorkerProcess>> Launcher::Launch(wire::WorkerSetu
   std::vector<std::string> environment = WorkerEnvironment(*settings_.Get());
   for (std::string& entry : environment) plan.environment.push_back(entry.data());
   plan.environment.push_back(nullptr);
+  worker->cgroup_ = cgroups_.Create();
+  if (worker->cgroup_)
+    plan.procs_file = Fd(open(worker->cgroup_->procs_file().c_str(), O_WRONLY | O_CLOEXEC));
   uint64_t flags = CLONE_PIDFD | SIGCHLD;
   if (worker->sandboxed())
     flags |= CLONE_NEWNS | CLONE_NEWPID | CLONE_NEWNET | CLONE_NEWIPC | CLONE_NEWUTS;
@@ -164,6 +171,7 @@ absl::StatusOr<std::unique_ptr<WorkerProcess>> Launcher::Launch(wire::WorkerSetu
   std::future<absl::Status> started = start->get_future();
   starter_.Post([start] { (*start)(); });
   RETURN_IF_ERROR(started.get());
+  worker->AdjustOomScore(0);
   wire::ToWorker first;
   *first.mutable_setup() = std::move(setup);
   // If it is gone already, its end tells why.

@@ -31,6 +31,7 @@ class Launcher {
   const StateFolder& state_;
   const std::string program_ = InstallPrefix() / "lib/clutch/clutch-worker";
   std::atomic<bool> sandboxes_;
+  Cgroups cgroups_;
 
   // A worker is killed when the thread that started it ends, so one lasting thread starts them all.
   SerialExecutor starter_{"clutch-launch"};

@@ -5,6 +5,8 @@
 #include <linux/sockios.h>
 #include <sys/ioctl.h>
 #include "absl/strings/ascii.h"
+#include "daemon/launch/host_memory.h"
+#include "daemon/launch/kernel_files.h"
 #include "proto/base/text.h"
 
 namespace clutch::daemon {
@@ -53,6 +55,15 @@ void WorkerProcess::Signal(int signal) const {
   kill(-pid_, signal);
 }
 
+void WorkerProcess::AdjustOomScore(uint64_t thousandths) const {
+  // A little more, so that even the smallest worker goes before the daemon.
+  static const int64_t least =
+      std::max<int64_t>(static_cast<int64_t>(KernelFile("/proc/self/oom_score_adj").number()), 0) +
+      5;
+  WriteKernelFile(absl::StrCat("/proc/", pid_, "/oom_score_adj"),
+                  std::min<uint64_t>(least + thousandths, 1000));
+}
+
 bool WorkerProcess::failed_to_enter_namespaces() const {
   const siginfo_t end = AwaitEnd(pid_);
   return end.si_code == CLD_EXITED && end.si_status == kNoNamespacesStatus;
@@ -62,6 +73,9 @@ std::string WorkerProcess::DescribeEnd() const {
   const siginfo_t end = AwaitEnd(pid_);
   const bool exited = end.si_code == CLD_EXITED;
   if (exited && end.si_status == 0) return "";
+  if (!exited && end.si_status == SIGKILL &&
+      (cgroup_ ? cgroup_->RanOutOfMemory() : MemoryRanOutLately()))
+    return "memory ran out, and the kernel killed its worker";
   const char* signal = sigabbrev_np(exited ? end.si_status - 128 : end.si_status);
   std::string description =
       signal == nullptr          ? absl::StrCat("its worker exited with status ", end.si_status)

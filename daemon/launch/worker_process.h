@@ -3,6 +3,7 @@
 
 #include <csignal>
 
+#include "daemon/launch/cgroups.h"
 #include "daemon/worker/abi/control.pb.h"
 #include "daemon/worker/abi/status_page.h"
 #include "proto/base/files.h"
@@ -23,6 +24,8 @@ class WorkerProcess {
   int pidfd() const { return pidfd_.get(); }
   bool sandboxed() const { return !scratch_; }
   bool has_disk_cache() const { return has_disk_cache_; }
+  // Null where cgroups are not delegated.
+  WorkerCgroup* cgroup() const { return cgroup_.get(); }
   worker::StatusPage& status() const {
     return *reinterpret_cast<worker::StatusPage*>(status_page_.data());
   }
@@ -33,6 +36,8 @@ class WorkerProcess {
   void Wake() const;
   // To it and to all that it has started.
   void Signal(int signal) const;
+  // Has the kernel count that many thousandths of the host's memory as its own.
+  void AdjustOomScore(uint64_t thousandths) const;
   // Once it has ended: how, and its last words on standard error. Empty for a clean exit.
   std::string DescribeEnd() const;
   bool failed_to_enter_namespaces() const;
@@ -46,6 +51,7 @@ class WorkerProcess {
   Fd errors_;
   Mapping status_page_;
   std::optional<TemporaryFolder> scratch_;
+  std::unique_ptr<WorkerCgroup> cgroup_;
   bool has_disk_cache_ = false;
 };
 

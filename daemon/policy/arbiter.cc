@@ -7,6 +7,7 @@ namespace clutch::daemon {
 namespace {
 
 constexpr double kLongestPeriod = 0.1;
+constexpr double kPeriodWhileAsked = 0.01;
 
 double InSeconds(uint64_t ns) { return static_cast<double>(ns) / 1e9; }
 
@@ -35,22 +36,29 @@ double Arbiter::ReviewAll() {
   });
   std::vector<Entry> entries;
   entries.reserve(jobs.size());
-  std::map<uint64_t, std::pair<const ServedDevice*, std::vector<Entry*>>> by_device;
   for (const auto& job : jobs) {
-    Entry& entry = entries.emplace_back(
-        Entry{*job, records_[job->terms.id], settings_.QuotaOf(job->terms.caller.tenant)});
-    for (const ServedDevice& device : job->terms.inventory->devices) {
-      if (!job->Uses(device.summary.id())) continue;
-      auto& [described, users] = by_device[device.summary.id()];
-      described = &device;
-      users.push_back(&entry);
-    }
+    Record& record = records_[job->terms.id];
+    entries.push_back({*job, record, settings_.QuotaOf(job->terms.caller.tenant)});
+    const uint64_t progress = job->status().progress;
+    if (std::exchange(record.progress, progress) != progress || job->HasWork())
+      job->active_ns = now_ns;
   }
-  std::erase_if(shares_, [&](const auto& entry) { return !by_device.contains(entry.first); });
   double period = jobs.empty() ? INFINITY : kLongestPeriod;
-  for (const auto& [id, use] : by_device)
-    period = std::min(period, Share(*use.first, use.second, now_ns, elapsed));
-  for (const Entry& entry : entries) Apply(entry, now_ns, elapsed);
+  if (!jobs.empty() && rationing_.Review(jobs, *settings_.Get(), now_ns))
+    period = kPeriodWhileAsked;
+
+  const std::map<uint64_t, DeviceUsers> by_device = UsersByDevice(jobs);
+  std::erase_if(shares_, [&](const auto& entry) { return !by_device.contains(entry.first); });
+  for (const auto& [id, use] : by_device) {
+    std::vector<Entry*> users;
+    users.reserve(use.jobs.size());
+    for (const Job* job : use.jobs) {
+      users.push_back(&*std::ranges::lower_bound(
+          entries, job->terms.id, {}, [](const Entry& entry) { return entry.job.terms.id; }));
+    }
+    period = std::min(period, Share(*use.device, users, now_ns, elapsed));
+  }
+  for (const Entry& entry : entries) Apply(entry, elapsed);
   return period;
 }
 
@@ -115,7 +123,7 @@ double Arbiter::Share(const ServedDevice& device, std::span<Entry* const> users,
   return period;
 }
 
-void Arbiter::Apply(const Entry& entry, uint64_t now_ns, double elapsed) {
+void Arbiter::Apply(const Entry& entry, double elapsed) {
   Job& job = entry.job;
   worker::StatusPage& page = job.status();
   page.paced_devices = entry.paced_devices;
@@ -126,10 +134,8 @@ void Arbiter::Apply(const Entry& entry, uint64_t now_ns, double elapsed) {
     job.worker().Signal(entry.stopped ? SIGSTOP : SIGCONT);
 
   job.throttled = entry.waiting || entry.stopped;
-  if (std::exchange(entry.record.waiting, job.throttled)) job.waited_seconds += elapsed;
-  const uint64_t progress = page.progress;
-  if (std::exchange(entry.record.progress, progress) != progress || job.HasWork())
-    job.active_ns = now_ns;
+  if (std::exchange(entry.record.waiting, job.throttled || page.ask.number != 0))
+    job.waited_seconds += elapsed;
 }
 
 }  // namespace clutch::daemon

@@ -5,6 +5,7 @@
 #include <cmath>
 #include "daemon/jobs/job_table.h"
 #include "daemon/policy/device_share.h"
+#include "daemon/policy/rationing.h"
 
 namespace clutch::daemon {
 
@@ -45,7 +46,7 @@ class Arbiter {
                double elapsed) REQUIRES_LOCK(mutex_);
   static std::vector<double> DivideTime(const ServedDevice& device, std::span<Entry* const> users,
                                         uint64_t now_ns, double elapsed);
-  static void Apply(const Entry& entry, uint64_t now_ns, double elapsed);
+  static void Apply(const Entry& entry, double elapsed);
 
   const Settings& settings_;
   JobTable& jobs_;
@@ -54,6 +55,7 @@ class Arbiter {
   Mutex mutex_;
   std::map<uint64_t, Record> records_ ABSL_GUARDED_BY(mutex_);
   std::map<uint64_t, DeviceShare> shares_ ABSL_GUARDED_BY(mutex_);
+  Rationing rationing_ ABSL_GUARDED_BY(mutex_);
   uint64_t reviewed_ns_ ABSL_GUARDED_BY(mutex_) = 0;
   // What the last Tick() returned, in seconds.
   double period_ ABSL_GUARDED_BY(mutex_) = INFINITY;

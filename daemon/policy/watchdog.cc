@@ -8,8 +8,6 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr uint64_t kMaxProcesses = 64;
-constexpr uint64_t kMaxThreads = 4096;
 constexpr uint64_t kFootprintPeriodNs = 250'000'000;
 // What a driver and its compiler may take beyond the quota, for each job.
 constexpr uint64_t kDriverAllowance = uint64_t{512} << 20;
@@ -36,6 +34,7 @@ std::chrono::milliseconds Watchdog::Tick() {
   if (now - last_footprint_ns_ >= kFootprintPeriodNs) {
     last_footprint_ns_ = now;
     CheckFootprints(jobs);
+    PrepareForShortage(jobs);
   }
   // The timer samples who has the device.
   const auto is_timed_closely = [](const auto& job) {
@@ -80,6 +79,25 @@ void Watchdog::CheckTimeouts(const Jobs& jobs, uint64_t now, uint64_t elapsed) {
   }
 }
 
+// Buffers in shared memory that only the program has touched count against no worker, so the kernel
+// is told of them. It then ends the job that holds the most.
+void Watchdog::PrepareForShortage(const Jobs& jobs) {
+  MemoryRanOutLately();
+  for (const auto& job : jobs) {
+    constexpr uint64_t kScale = 1000;
+    const uint64_t score = std::min(job->HostBufferBytes() / (host_bytes_ / kScale + 1), kScale);
+    if (std::exchange(watches_.at(job->terms.id).oom_score, score) != score)
+      job->worker().AdjustOomScore(score);
+    WorkerCgroup* cgroup = job->worker().cgroup();
+    if (cgroup == nullptr) continue;
+    // What it holds by right can be above a quota that was lowered.
+    cgroup->LimitMemory(
+        settings_.QuotaOf(job->terms.caller.tenant).memory.transform([&](uint64_t quota) {
+          return std::max<uint64_t>(quota, job->reserved_bytes) + kCompilerAllowance;
+        }));
+  }
+}
+
 void Watchdog::CheckFootprints(const Jobs& jobs) {
   struct Usage {
     uint64_t beyond_allowance = 0;
@@ -92,9 +110,10 @@ void Watchdog::CheckFootprints(const Jobs& jobs) {
     const bool limited = settings_.QuotaOf(job->terms.caller.tenant).memory.has_value();
     const Footprint footprint =
         MeasureFootprint(job->worker().pid(), job->worker().sandboxed(), limited);
-    if (footprint.processes > kMaxProcesses || footprint.threads > kMaxThreads) {
-      job->End(absl::StrCat("its worker started more than ", kMaxProcesses, " processes or ",
-                            kMaxThreads, " threads"));
+    if (footprint.processes > Footprint::kMaxProcesses ||
+        footprint.threads > Footprint::kMaxThreads) {
+      job->End(absl::StrCat("its worker started more than ", Footprint::kMaxProcesses,
+                            " processes or ", Footprint::kMaxThreads, " threads"));
     }
     if (!limited) continue;
     const uint64_t allowance = job->status().building ? kCompilerAllowance : kDriverAllowance;

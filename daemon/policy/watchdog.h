@@ -2,6 +2,7 @@
 #pragma once
 
 #include "daemon/jobs/job_table.h"
+#include "daemon/launch/host_memory.h"
 #include "daemon/policy/kernel_timer.h"
 
 namespace clutch::daemon {
@@ -20,14 +21,17 @@ class Watchdog {
     uint64_t cpu_ns = 0;
     uint64_t cpu_used_ns = 0;
     KernelTimer timer;
+    uint64_t oom_score = 0;
   };
 
   void CheckTimeouts(const Jobs& jobs, uint64_t now, uint64_t elapsed);
   static bool Runs(const Job& job, const ServedDevice& device);
+  void PrepareForShortage(const Jobs& jobs);
   void CheckFootprints(const Jobs& jobs);
 
   const Settings& settings_;
   JobTable& jobs_;
+  const uint64_t host_bytes_ = MeasureHostMemory().total_bytes;
   std::map<uint64_t, Watch> watches_;
   uint64_t last_tick_ns_ = 0;
   uint64_t last_footprint_ns_ = 0;

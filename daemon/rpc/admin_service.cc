@@ -141,7 +141,8 @@ wire::DeviceList DescribeDevices(Hardware& hardware, const JobTable& jobs) {
     for (const auto& job : running) {
       if (!job->Uses(device.id()) || job->ending()) continue;
       device.set_jobs(device.jobs() + 1);
-      bytes += std::min(job->ShownBytes(), device.memory_bytes());
+      bytes += std::min(job->ShownBytes() - std::min(job->ShownBytes(), job->SwappedBytes()),
+                        device.memory_bytes());
     }
     if (!device.has_pci_address()) device.set_memory_used_bytes(bytes);
   }

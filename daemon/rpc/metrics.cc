@@ -72,6 +72,8 @@ class Collector : public prometheus::Collectable {
       out.Add("tenant_jobs", "The tenant's running jobs.", labels, totals.jobs);
       out.Add("tenant_memory_bytes", "Memory that the tenant's jobs hold.", labels,
               totals.memory_bytes);
+      out.Add("tenant_swapped_bytes", "The part of that which has been moved to the host.", labels,
+              totals.swapped_bytes);
       if (const auto quota = settings_.QuotaOf(tenant).memory) {
         out.Add("tenant_memory_quota_bytes", "The tenant's memory quota.", labels, *quota);
       }

@@ -47,8 +47,94 @@ void Overtake(const Arguments&) {
   Say("solved");
 }
 
+// Objects of each kind, some of them known only to a kernel's arguments or to a child.
+class Workspace {
+ public:
+  explicit Workspace(size_t mebibytes) {
+    for (size_t left = mebibytes << 18; left != 0;) {
+      const size_t words = std::min(left, kPieceWords);
+      pieces_.push_back(gpu_.Upload(Iota(words, pieces_.size())));
+      left -= words;
+    }
+    const cl_buffer_region range = {4096, 4096};
+    part_ = gpu_.Upload(Iota(4096)).createSubBuffer(0, CL_BUFFER_CREATE_TYPE_REGION, &range);
+    view_ = cl::Image1DBuffer(gpu_.context, 0, kFormat, 1024, part_);
+    add_.setArg(0, part_);
+    add_.setArg(1, 1U);
+  }
+
+  void Use() {
+    gpu_.queue.enqueueNDRangeKernel(add_, cl::NullRange, 1024, 64);
+    for (const cl::Buffer& piece : pieces_) gpu_.Launch("add", piece, 1);
+    ++uses_;
+    for (size_t i = 0; i < pieces_.size(); ++i) {
+      const Words words = gpu_.Download(pieces_[i]);
+      Expect(words == Iota(words.size(), i + uses_));
+    }
+    Words pixels(1024);
+    gpu_.queue.enqueueReadImage(view_, CL_TRUE, {}, {1024, 1, 1}, 0, 0, pixels.data());
+    Expect(pixels == Iota(1024, 1024 + uses_));
+    gpu_.queue.enqueueReadImage(image_, CL_TRUE, {}, {16, 8, 8}, 0, 0, pixels.data());
+    Expect(pixels == Iota(1024));
+    Say("used", uses_);
+  }
+
+ private:
+  static constexpr size_t kPieceWords = (size_t{5} << 18) + 64;
+  static inline const cl::ImageFormat kFormat = {CL_RGBA, CL_UNSIGNED_INT8};
+
+  const Gpu gpu_;
+  const cl::Image3D image_{gpu_.context,     CL_MEM_COPY_HOST_PTR, kFormat, 16, 8, 8, 0, 0,
+                           Iota(1024).data()};
+  std::vector<cl::Buffer> pieces_;
+  cl::Buffer part_;
+  cl::Image1DBuffer view_;
+  cl::Kernel add_{gpu_.program, "add"};
+  cl_uint uses_ = 0;
+};
+
+// MIB [restless]: checks and changes that much at each SIGUSR1, or all the time, until its input
+// closes.
+void Notebook(const Arguments& arguments) {
+  static std::atomic<bool> wanted = true;
+  std::signal(SIGUSR1, [](int) { wanted = true; });
+  Workspace workspace(std::stoul(arguments.at(0)));
+  do {
+    if (wanted.exchange(false) || arguments.size() > 1) workspace.Use();
+  } while (!InputClosed(2));
+}
+
+// MIB: holds that much shared virtual memory until its input closes.
+void HoldSvm(const Arguments& arguments) {
+  const Gpu gpu;
+  for (size_t i = 0; i < std::stoul(arguments.at(0)); ++i)
+    Expect(clSVMAlloc(gpu.context(), 0, 1 << 20, 0) != nullptr);
+  Say("holding");
+  InputClosed(-1);
+}
+
+// KIB [restless]: takes buffers of that size until one is refused, and holds them until its input
+// closes, or lets go and starts again.
+void Hog(const Arguments& arguments) {
+  const cl::Context context(FirstDevice());
+  do {
+    std::vector<cl::Buffer> buffers;
+    const size_t bytes = std::stoul(arguments.at(0)) << 10;
+    while (ErrorOf([&] { buffers.emplace_back(context, 0, bytes); }) == CL_SUCCESS) {
+    }
+    Say("refused after", buffers.size() * bytes >> 20);
+    if (arguments.size() == 1) InputClosed(-1);
+  } while (!InputClosed(20));
+}
+
 }  // namespace
 
-Parts NeighbourParts() { return {{"interleave", Interleave}, {"overtake", Overtake}}; }
+Parts NeighbourParts() {
+  return {{"interleave", Interleave},
+          {"overtake", Overtake},
+          {"notebook", Notebook},
+          {"hold_svm", HoldSvm},
+          {"hog", Hog}};
+}
 
 }  // namespace clutch::test

@@ -16,10 +16,34 @@ inline constexpr size_t kMaxDevices = 64;
 
 // A job's part in one device.
 struct DeviceStatus {
-  // Written by the worker. Time with work in the driver, up to `busy_since_ns`, which is zero while
-  // there is none.
+  // Written by the daemon. The job's memory there may grow to the first without asking, and on
+  // `evicting_devices` must shrink to the second.
+  std::atomic<uint64_t> allowance_bytes;
+  std::atomic<uint64_t> limit_bytes;
+
+  // Written by the worker. Of what is resident, a part could go to the host.
+  std::atomic<uint64_t> resident_bytes;
+  std::atomic<uint64_t> movable_bytes;
+  std::atomic<uint64_t> swapped_bytes;
+  // Of one object that moves.
+  std::atomic<uint64_t> largest_bytes;
+  // Time with work in the driver, up to `busy_since_ns`, which is zero while there is none.
   std::atomic<uint64_t> busy_ns;
   std::atomic<uint64_t> busy_since_ns;
+};
+
+// A worker's request for room on a device. The sizes are totals of resident bytes.
+struct RoomAsk {
+  // Zero while there is none. It is written last.
+  std::atomic<uint64_t> number;
+  std::atomic<uint64_t> device_id;
+  std::atomic<uint64_t> wanted_bytes;
+  // Enough to make some progress.
+  std::atomic<uint64_t> least_bytes;
+  // It is for a new object that could never move.
+  std::atomic<bool> for_fixed;
+  // The accounts had room, but the driver had none.
+  std::atomic<bool> driver_refused;
 };
 
 // In a set of devices, bit N - 1 stands for device N.
@@ -33,6 +57,10 @@ struct StatusPage {
   std::atomic<uint64_t> held_devices;
   // Wake the daemon when `wanted_devices` changes.
   std::atomic<bool> reports_demand;
+  // Allowances hold. The latest ask that they take into account.
+  std::atomic<bool> rationed;
+  std::atomic<uint64_t> reviewed_ask;
+  std::atomic<uint64_t> evicting_devices;
 
   // Written by the worker.
   alignas(128) std::atomic<uint64_t> memory_bytes;
@@ -44,6 +72,8 @@ struct StatusPage {
   std::atomic<uint64_t> computing_devices;
   // Also those that it holds back such work for, or has computed on a moment ago.
   std::atomic<uint64_t> wanted_devices;
+  // Those that no command can go to, since its memory is leaving or away.
+  std::atomic<uint64_t> swapping_devices;
   std::atomic<uint64_t> queue_depth;
   std::atomic<uint64_t> held_commands;
   std::atomic<uint64_t> unsent_commands;
@@ -56,6 +86,7 @@ struct StatusPage {
   // Under a timeout: the driver is compiling for a launch, or is in a call of the main thread's.
   std::atomic<bool> compiling;
   std::atomic<bool> in_driver_call;
+  RoomAsk ask;
 
   // Device N is at N - 1.
   DeviceStatus by_device[kMaxDevices];

@@ -53,15 +53,18 @@ bool Pacer::MayGo(const wire::Command& command, uint64_t place) const {
     if (other != nullptr && other->submitted < position.serial()) return false;
   }
   const Lane* lane = objects_.Find<Lane>(command.lane());
-  if (lane == nullptr || !Computes(command)) return true;
+  if (lane == nullptr || command.has_marker()) return true;
   const StatusPage& status = daemon_.status();
+  if (status.swapping_devices & lane->device->bit) return false;
+  if (!Computes(command)) return true;
   return !(status.held_devices & lane->device->bit) &&
          !((status.paced_devices & lane->device->bit) && HasEnough(*lane, command));
 }
 
 bool Pacer::Hold(const wire::Request& request, std::span<const char> payload) {
   StatusPage& status = daemon_.status();
-  if (empty() && (status.held_devices | status.paced_devices) == 0) return false;
+  if (empty() && (status.held_devices | status.paced_devices | status.swapping_devices) == 0)
+    return false;
   if (!request.has_command()) {
     const auto users = users_.find(request.call().release());
     if (users == users_.end() || !request.call().has_release()) return false;
@@ -113,11 +116,12 @@ absl::StatusOr<bool> Pacer::Release(Submit submit) {
   return true;
 }
 
-uint64_t Pacer::AwaitedDevices() const {
+uint64_t Pacer::AwaitedDevices(bool for_computing) const {
   uint64_t devices = 0;
   for (const auto& [id, held] : lanes_) {
     const Lane* lane = objects_.Find<Lane>(id);
-    if (lane != nullptr && Computes(held.front().request.command())) devices |= lane->device->bit;
+    if (lane != nullptr && (!for_computing || Computes(held.front().request.command())))
+      devices |= lane->device->bit;
   }
   return devices;
 }
@@ -126,7 +130,7 @@ void Pacer::Publish() {
   StatusPage& status = daemon_.status();
   const bool reports = status.reports_demand;
   const uint64_t computing = status.computing_devices;
-  uint64_t wanted = computing | AwaitedDevices();
+  uint64_t wanted = computing | (AwaitedDevices(true) & ~status.swapping_devices);
   if (reports && (wanted_ & ~wanted) != 0 &&
       (!lingering() || NowNs() - idle_since_ns_ < kLingerNs)) {
     if (!lingering()) idle_since_ns_ = NowNs();

@@ -1,5 +1,5 @@
-// Keeps commands from the driver while it is not the job's turn, or while the driver has enough of
-// them, and tells the daemon what the job wants.
+// Keeps commands from the driver while it is not the job's turn, its memory is away, or the driver
+// has enough of them, and tells the daemon what the job wants.
 //
 // The job's other lanes and its calls go past such a command, since a kernel in the driver may be
 // waiting for them. Each lane keeps its order, and so do the launches of each kernel, which carry
@@ -31,6 +31,8 @@ class Pacer {
 
   bool empty() const { return lanes_.empty(); }
   bool full() const;
+  // Those that a lane's next command is held for.
+  uint64_t AwaitedDevices(bool for_computing) const;
   bool Holds(uint64_t kernel) const { return users_.contains(kernel); }
   // The job has no work left for a device, and the daemon has yet to hear of that.
   bool lingering() const { return idle_since_ns_ != 0; }
@@ -52,7 +54,6 @@ class Pacer {
 
   bool MayGo(const wire::Command& command, uint64_t place) const;
   bool HasEnough(const Lane& lane, const wire::Command& command) const;
-  uint64_t AwaitedDevices() const;
 
   const Objects& objects_;
   DaemonLink& daemon_;

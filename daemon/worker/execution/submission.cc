@@ -6,6 +6,7 @@
 namespace clutch::worker {
 
 absl::Status Submission::Use(Memory& memory) {
+  if (memory.root().swapped) return context.swap_refusal;
   if (!memory.clearing) return absl::OkStatus();
   RETURN_IF_ERROR(memory.clearing->Start(context, device));
   ASSIGN_OR_RETURN(const bool ended, memory.clearing->Ended());

@@ -23,19 +23,16 @@ cl_int Enqueue(ClearingStep step, const gpu::Queue& queue, cl_mem buffer, size_t
 
 absl::Status Clearing::Start(Context& context, cl_device_id device) {
   if (started) return absl::OkStatus();
-  gpu::Queue& queue = context.clearing_queues[device];
-  if (!queue) {
-    ASSIGN_OR_RETURN(queue, gpu::CreateQueue(context.handle.get(), device));
-  }
+  ASSIGN_OR_RETURN(const gpu::Queue* queue, context.UpkeepQueue(device));
   while (enqueued_bytes < bytes) {
     const ClearingStep step = ClearingStep::At(enqueued_bytes, bytes);
     gpu::Event cleared;
     RETURN_IF_ERROR(
-        gpu::Check(Enqueue(step, queue, buffer, enqueued_bytes, cleared), "clearing a buffer"));
+        gpu::Check(Enqueue(step, *queue, buffer, enqueued_bytes, cleared), "clearing a buffer"));
     steps.push_back(std::move(cleared));
     enqueued_bytes += step.bytes;
   }
-  RETURN_IF_ERROR(gpu::Check(queue.api().clFlush(queue.get()), "clFlush"));
+  RETURN_IF_ERROR(gpu::Check(queue->api().clFlush(queue->get()), "clFlush"));
   started = true;
   return absl::OkStatus();
 }

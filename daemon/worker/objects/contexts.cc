@@ -43,6 +43,10 @@ Created<Context> Create(const wire::CreateContext& request, Scope& scope) {
     context->handle = std::move(first.spare_context);
     context->spare_programs = std::move(first.spare_programs);
   } else {
+    // About what NVIDIA's driver takes.
+    constexpr uint64_t kContextBytes = uint64_t{512} << 20;
+    if (first.discrete)
+      scope.claim = {first.bit, std::min(kContextBytes, context->memory_bytes / 16), true, true};
     ASSIGN_OR_RETURN(context->handle, gpu::CreateContext(handles, properties));
   }
   return context;
@@ -108,6 +112,7 @@ absl::Status Handle(const wire::PartitionDevice& request, Scope& scope) {
   uint64_t id = request.first_id();
   for (cl_device_id handle : handles) {
     auto device = std::make_shared<Device>(Device{id, handle, parent->bit, gpu::SubDevice(handle)});
+    device->discrete = parent->discrete;
     RETURN_IF_ERROR(scope.objects.Claim(id));
     scope.objects.Put(id++, std::move(device));
     const InfoMap info = gpu::DescribeDevice(handle);

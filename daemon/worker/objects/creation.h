@@ -3,6 +3,7 @@
 
 #include "daemon/worker/objects/accounts.h"
 #include "daemon/worker/objects/daemon_link.h"
+#include "daemon/worker/objects/residence.h"
 #include "daemon/worker/objects/spare_memory.h"
 #include "gpu-backend/opencl/driver.h"
 #include "proto/transport/channel.h"
@@ -20,6 +21,12 @@ struct Scope {
   wire::Answer& answer;
   // Whether the client waits for the answer.
   bool answered;
+  // Set by a creation that may be tried again once the device has room, and kept for that attempt.
+  std::optional<Claim> claim;
+  std::vector<Fd> files;
+  bool repeated = false;
+  // Why no room was made.
+  absl::Status refusal;
 };
 
 template <typename T>

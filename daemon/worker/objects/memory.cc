@@ -32,6 +32,12 @@ Created<Memory> NewMemory(const Record& record, const char* kind, uint64_t bytes
   return memory;
 }
 
+absl::Status ChargeFor(Memory& memory, Scope& scope) {
+  ASSIGN_OR_RETURN(memory.charge, scope.daemon.ChargeMemory(memory.bytes));
+  ASSIGN_OR_RETURN(memory.residence, Residence::Take(memory, scope.daemon.status(), scope.claim));
+  return absl::OkStatus();
+}
+
 absl::Status Allocate(Memory& memory, void* contents = nullptr) {
   ASSIGN_OR_RETURN(memory.handle, memory.MakeHandle(contents));
   return absl::OkStatus();
@@ -64,15 +70,21 @@ absl::Status ClearNow(const Memory& memory) {
   cl_device_id device = context.devices.front()->handle;
   Clearing clearing = {memory.handle.get(), memory.bytes};
   RETURN_IF_ERROR(clearing.Start(context, device));
-  const gpu::Queue& queue = context.clearing_queues.at(device);
+  const gpu::Queue& queue = context.upkeep_queues.at(device);
   RETURN_IF_ERROR(gpu::Check(queue.api().clFinish(queue.get()), "clearing new memory"));
   return clearing.Ended().status();
 }
 
-absl::Status SetParent(Memory& child, uint64_t id, const Scope& scope) {
+absl::Status SetParent(Memory& child, uint64_t id, Scope& scope) {
   ASSIGN_OR_RETURN(auto parent, scope.objects.GetMemory(id, *child.context));
+  if (parent->root().swapped) {
+    scope.claim = {.device = child.context->devices.front()->bit, .movable = true};
+    return gpu::ClError(CL_MEM_OBJECT_ALLOCATION_FAILURE, "a buffer's memory is on the host");
+  }
   child.clearing = parent->clearing;
-  ASSIGN_OR_RETURN(child.parent, WithHandle(std::move(parent)));
+  if (!parent->handle) RETURN_IF_ERROR(Allocate(*parent));
+  parent->is_parent = true;
+  child.parent = std::move(parent);
   return absl::OkStatus();
 }
 
@@ -129,14 +141,7 @@ Created<Region> Create(const wire::CreateRegion& request, Scope& scope) {
 
   ASSIGN_OR_RETURN(const auto context, scope.objects.Get<Context>(request.pin_for()));
   if (context->cpu_only) return region;
-  // Where the driver will not pin these pages, it copies them.
-  if (!context->pinning_queue) {
-    auto queue = gpu::CreateQueue(context->handle.get(), context->devices.front()->handle);
-    if (!queue.ok()) return region;
-    context->pinning_queue = std::make_shared<gpu::Queue>(*std::move(queue));
-  }
-  auto pin = gpu::Pin::Create(context->handle.get(), context->pinning_queue, all);
-  if (pin.ok()) region->pin.emplace(*std::move(pin));
+  if (auto pin = context->Pin(all)) region->pin.emplace(*std::move(pin));
   return region;
 }
 
@@ -159,7 +164,7 @@ Created<Memory> Create(const wire::CreateBuffer& request, Scope& scope) {
   if (request.has_region())
     RETURN_IF_ERROR(PlaceInRegion(*memory, request.region(), memory->bytes, scope));
   if (scope.spares.Reuse(*memory)) return memory;
-  ASSIGN_OR_RETURN(memory->charge, scope.daemon.ChargeMemory(memory->bytes));
+  RETURN_IF_ERROR(ChargeFor(*memory, scope));
   RETURN_IF_ERROR(request.has_region() ? Allocate(*memory) : AllocateCleared(*memory));
   if (memory->clearing && !memory->clearing->started &&
       (request.flags() & (CL_MEM_COPY_HOST_PTR | CL_MEM_USE_HOST_PTR))) {
@@ -175,8 +180,10 @@ Created<Memory> Create(const wire::CreateBuffer& request, Scope& scope) {
 
 Created<Memory> Create(const wire::CreateSvm& request, Scope& scope) {
   const bool shared = request.files() != 0;
-  ASSIGN_OR_RETURN(const std::vector<Fd> files,
-                   scope.channel.in().TakeDescriptors(request.files()));
+  std::vector<Fd>& files = scope.files;
+  if (files.empty()) {
+    ASSIGN_OR_RETURN(files, scope.channel.in().TakeDescriptors(request.files()));
+  }
   wire::CreateBuffer buffer;
   buffer.set_context(request.context());
   buffer.set_flags(CL_MEM_READ_WRITE);
@@ -193,7 +200,7 @@ Created<Memory> Create(const wire::CreateSvm& request, Scope& scope) {
     RETURN_IF_ERROR(CheckRange(0, page_bytes, sealed));
   }
   scope.spares.DropAll();
-  ASSIGN_OR_RETURN(memory->charge, scope.daemon.ChargeMemory(memory->bytes));
+  RETURN_IF_ERROR(ChargeFor(*memory, scope));
   // Intel's driver refuses a buffer over it that allows more than it does.
   const cl_svm_mem_flags flags =
       (request.flags() & (CL_MEM_SVM_FINE_GRAIN_BUFFER | CL_MEM_SVM_ATOMICS)) | buffer.flags();
@@ -254,7 +261,7 @@ Created<Memory> Create(const wire::CreateImage& request, Scope& scope) {
   memory->bytes = pixels * memory->pixel_bytes;
   if (memory->zero_copy) RETURN_IF_ERROR(CheckRange(0, memory->bytes, PitchedBytes(request)));
   if (request.parent() == 0) {
-    ASSIGN_OR_RETURN(memory->charge, scope.daemon.ChargeMemory(memory->bytes));
+    RETURN_IF_ERROR(ChargeFor(*memory, scope));
   }
   return memory;
 }
@@ -264,7 +271,7 @@ Created<Memory> Create(const wire::CreatePipe& request, Scope& scope) {
   ASSIGN_OR_RETURN(auto memory, NewMemory(request, "pipe", bytes, scope));
   if (memory->context->version < 200) return gpu::Check(CL_INVALID_OPERATION, "clCreatePipe");
   scope.spares.DropAll();
-  ASSIGN_OR_RETURN(memory->charge, scope.daemon.ChargeMemory(bytes));
+  RETURN_IF_ERROR(ChargeFor(*memory, scope));
   RETURN_IF_ERROR(Allocate(*memory));
   return memory;
 }

@@ -18,10 +18,31 @@ absl::StatusOr<std::shared_ptr<Memory>> WithHandle(std::shared_ptr<Memory> memor
   if (memory->handle) return memory;
   ASSIGN_OR_RETURN(gpu::Memory handle, memory->MakeHandle());
   return std::make_shared<Memory>(Memory{.storage = memory,
+
                                          .handle = std::move(handle),
+
                                          .context = memory->context,
                                          .bytes = memory->bytes,
+
                                          .clearing = memory->clearing});
+}
+
+absl::StatusOr<const gpu::Queue*> Context::UpkeepQueue(cl_device_id device) {
+  gpu::Queue& queue = upkeep_queues[device];
+  if (!queue) {
+    ASSIGN_OR_RETURN(queue, gpu::CreateQueue(handle.get(), device));
+  }
+  return &queue;
+}
+
+std::optional<gpu::Pin> Context::Pin(std::span<char> pages) {
+  if (!pinning_queue) {
+    auto queue = gpu::CreateQueue(handle.get(), devices.front()->handle);
+    if (!queue.ok()) return std::nullopt;
+    pinning_queue = std::make_shared<gpu::Queue>(*std::move(queue));
+  }
+  auto pin = gpu::Pin::Create(handle.get(), pinning_queue, pages);
+  return pin.ok() ? std::optional(*std::move(pin)) : std::nullopt;
 }
 
 absl::Status Objects::Claim(uint64_t id) {

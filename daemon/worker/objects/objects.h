@@ -26,10 +26,16 @@ struct Device {
   // Made while the worker was waiting for a job, for the first context on this device alone.
   gpu::Context spare_context;
   SparePrograms spare_programs;
+  // It keeps buffers in memory of its own.
+  bool discrete = false;
 };
 
 struct Context {
   absl::StatusOr<const Device*> FindDevice(uint64_t id) const;
+  // Nothing where the driver will not pin these pages. It then copies them.
+  std::optional<gpu::Pin> Pin(std::span<char> pages);
+  // An in-order queue of the worker's own, for clearing and swapping.
+  absl::StatusOr<const gpu::Queue*> UpkeepQueue(cl_device_id device);
 
   gpu::Context handle;
   std::vector<std::shared_ptr<Device>> devices;
@@ -42,8 +48,11 @@ struct Context {
   // Those of released lanes, by their device and whether they profile.
   absl::flat_hash_map<std::pair<cl_device_id, bool>, std::vector<std::shared_ptr<gpu::Queue>>>
       spare_queues;
-  absl::flat_hash_map<cl_device_id, gpu::Queue> clearing_queues;
+  absl::flat_hash_map<cl_device_id, gpu::Queue> upkeep_queues;
   std::shared_ptr<gpu::Queue> pinning_queue;
+  // Why a command finds its memory on the host.
+  absl::Status swap_refusal =
+      gpu::ClError(CL_MEM_OBJECT_ALLOCATION_FAILURE, "its memory is on the host");
   // Set if this was a device's spare context. Only the builder's thread uses it.
   std::optional<SparePrograms> spare_programs;
 };
@@ -57,6 +66,7 @@ struct Region {
   std::optional<gpu::Pin> pin;
 };
 
+class Residence;
 struct Clearing;
 struct FirstContents;
 
@@ -68,7 +78,13 @@ struct Memory {
   // `contents`, if given, are copied. An object with a parent needs the parent's handle.
   absl::StatusOr<gpu::Memory> MakeHandle(void* contents = nullptr) const;
 
+  const Memory& root() const { return parent ? parent->root() : *this; }
+
   Charge charge;
+  // Set if it counts against a device's memory.
+  std::shared_ptr<Residence> residence;
+  // Its bytes, while they are on the host. It and the objects made from it then have no handle.
+  std::shared_ptr<char> swapped;
   // What the object's bytes live in, unless that is the driver's memory. They outlive the handle.
   std::shared_ptr<void> storage;
   std::shared_ptr<Memory> parent;
@@ -87,6 +103,8 @@ struct Memory {
   size_t pixel_bytes = 0;
   std::span<char> svm;
   bool zero_copy = false;
+  // Objects were made from it, so it is not brief.
+  bool is_parent = false;
   // Until it is known to have succeeded. Shared with the objects that are made from this one.
   std::shared_ptr<Clearing> clearing;
   // Until they have all come, where they are gathered on the host.
@@ -175,7 +193,7 @@ class Objects {
   template <typename T, typename Visit>
   void ForEach(Visit visit) const {
     for (const auto& [id, entry] : entries_) {
-      if (entry.type == &kType<T>) visit(id, *static_cast<const T*>(entry.object.get()));
+      if (entry.type == &kType<T>) visit(id, *static_cast<T*>(entry.object.get()));
     }
   }
 

@@ -29,11 +29,11 @@ std::optional<SpareMemory::Kind> SpareMemory::KindOf(const Memory& memory) {
 
 void SpareMemory::Keep(Memory& memory) {
   const std::optional<Kind> kind = KindOf(memory);
-  if (!kind || (memory.clearing && !memory.clearing->Ended().ok())) return;
+  if (!kind || memory.swapped || (memory.clearing && !memory.clearing->Ended().ok())) return;
   const uint64_t bytes = memory.bytes + memory.excess_bytes;
   spares_.Put(*kind, bytes,
-              {std::move(memory.charge), memory.context, std::move(memory.handle), bytes,
-               memory.pixel_bytes, std::move(memory.clearing)},
+              {std::move(memory.charge), std::move(memory.residence), memory.context,
+               std::move(memory.handle), bytes, memory.pixel_bytes, std::move(memory.clearing)},
               MaxSpareBytes(*memory.context));
   Publish();
 }
@@ -56,6 +56,7 @@ bool SpareMemory::Reuse(Memory& memory) {
   }
   Publish();
   memory.charge = std::move(spare->charge);
+  memory.residence = std::move(spare->residence);
   memory.handle = std::move(spare->handle);
   memory.clearing = std::move(spare->clearing);
   memory.pixel_bytes = spare->pixel_bytes;

@@ -38,6 +38,7 @@ class SpareMemory {
   };
   struct Spare {
     Charge charge;
+    std::shared_ptr<Residence> residence;
     std::shared_ptr<Context> context;
     gpu::Memory handle;
     uint64_t bytes;

@@ -19,9 +19,16 @@ absl::Status Unsupported() {
   return gpu::ClError(CL_INVALID_OPERATION, "the daemon's version of Clutch does not support this");
 }
 
+// Drivers give any of these when a device is full.
+bool LacksMemory(const absl::Status& status) {
+  const cl_int code = gpu::ClCode(status).value_or(CL_SUCCESS);
+  return code == CL_MEM_OBJECT_ALLOCATION_FAILURE || code == CL_OUT_OF_RESOURCES ||
+         code == CL_OUT_OF_HOST_MEMORY;
+}
+
 template <typename Request>
 absl::Status Add(const Request& request, Scope& scope) {
-  RETURN_IF_ERROR(scope.objects.Claim(request.id()));
+  if (!scope.repeated) RETURN_IF_ERROR(scope.objects.Claim(request.id()));
   auto object = Create(request, scope);
   if (gpu::ClCode(object.status()) == CL_MEM_OBJECT_ALLOCATION_FAILURE && scope.spares.DropAll())
     object = Create(request, scope);
@@ -29,8 +36,9 @@ absl::Status Add(const Request& request, Scope& scope) {
     scope.objects.Put(request.id(), *std::move(object));
     return absl::OkStatus();
   }
-  scope.objects.PutFailure(request.id(), object.status());
-  return object.status();
+  const absl::Status failure = scope.refusal.ok() ? object.status() : scope.refusal;
+  scope.objects.PutFailure(request.id(), failure);
+  return failure;
 }
 
 }  // namespace
@@ -64,11 +72,13 @@ absl::Status Session::Await(absl::FunctionRef<bool()> done) {
 
 absl::StatusOr<bool> Session::Step(bool reads_requests) {
   const Channel::Snapshot seen = channel_.Observe();
+  const bool swapped = swap_.active() && ServeSwap();
   ASSIGN_OR_RETURN(const bool released, pacer_.Release(std::bind_front(&Session::Execute, this)));
   ASSIGN_OR_RETURN(const bool served, reads_requests ? ServeRequests() : false);
   if (released || !channel_.more_received() || MustPause()) RETURN_IF_ERROR(lanes_.Flush());
   pacer_.Publish();
   ASSIGN_OR_RETURN(const bool others, ServeOthers());
+  if (swapped && !released && !served && !others) return true;
   if (released || served || others) {
     nap_ = {};
     daemon_.status().progress.store(++progress_, std::memory_order_relaxed);
@@ -79,6 +89,18 @@ absl::StatusOr<bool> Session::Step(bool reads_requests) {
   if (!Wait(seen)) return false;
   if (!has_gpu_) driver_threads_.NoteWait(spinner_.machine_is_busy());
   return true;
+}
+
+bool Session::ServeSwap() {
+  const uint64_t needed = pacer_.AwaitedDevices(false);
+  bool moved = false;
+  lanes_
+      .CallDriver([&] {
+        moved = swap_.Step(needed);
+        return absl::OkStatus();
+      })
+      .IgnoreError();
+  return moved;
 }
 
 bool Session::MustPause() const {
@@ -128,7 +150,8 @@ bool Session::Wait(Channel::Snapshot seen) {
   const bool polls = has_gpu_ || lanes_.running() <= kShallowBacklog;
   const auto has_news = [&] {
     pacer_.Publish();
-    return channel_.ChangedSince(seen) || moved(false) || pacer_.CanRelease();
+    return channel_.ChangedSince(seen) || moved(false) || pacer_.CanRelease() ||
+           daemon_.status().control_pending;
   };
   if (polls && nap_ == 0us && spinner_.Spin(has_news)) return true;
   Channel::Watch driver = {lanes_.ArmWaker()};
@@ -154,7 +177,7 @@ std::chrono::microseconds Session::NextNap() {
                                                                             : 100ms);
   if (pacer_.lingering()) return 100us;
   if (running) return nap_;
-  return spares_.empty() && pacer_.empty() ? -1us : 100ms;
+  return spares_.empty() && pacer_.empty() && daemon_.status().ask.number == 0 ? -1us : 100ms;
 }
 
 absl::Status Session::Submit(const wire::Command& request, std::span<const char> payload,
@@ -211,10 +234,25 @@ absl::Status Session::Execute(const wire::Request& request, std::span<const char
   Scope scope = {objects_, accounts_, daemon_, spares_, channel_, answer, number != 0};
   const bool for_builder = call.has_build() || call.has_get_binaries();
   const absl::Status result = request.has_command() ? Submit(request.command(), payload, true)
-                              : for_builder
-                                  ? builder_.Start(call, number, objects_)
-                                  : lanes_.CallDriver([&] { return Perform(call, scope); });
+                              : for_builder         ? builder_.Start(call, number, objects_)
+                                                    : PerformWithRoom(call, scope);
   return for_builder && result.ok() ? result : Answer(number, result, answer);
+}
+
+absl::Status Session::PerformWithRoom(const wire::Call& request, Scope& scope) {
+  constexpr int kMaxDriverRefusals = 3;
+  for (int driver_refusals = 0;; scope.repeated = true) {
+    absl::Status result = lanes_.CallDriver([&] { return Perform(request, scope); });
+    if (scope.repeated) swap_.EndWant();
+    const std::optional<Claim> claim = std::exchange(scope.claim, std::nullopt);
+    if (result.ok() || !claim || !scope.refusal.ok() || !daemon_.status().rationed) return result;
+    if (claim->allowed && (!LacksMemory(result) || ++driver_refusals > kMaxDriverRefusals ||
+                           StatusOf(daemon_.status(), claim->device).allowance_bytes == UINT64_MAX))
+      return result;
+    swap_.Want(*claim);
+    RETURN_IF_ERROR(Await([this] { return swap_.verdict().has_value(); }));
+    scope.refusal = swap_.verdict().value_or(absl::OkStatus());
+  }
 }
 
 absl::Status Session::Perform(const wire::Call& request, Scope& scope) {
@@ -305,6 +343,7 @@ void Session::AnswerDaemon(const wire::ToWorker& question) {
   } else if (question.has_trace()) {
     *answer.mutable_spans() = accounts_.TakeSpans(question.trace());
   } else {
+    if (question.has_refusal()) swap_.OnRefusal(question.refusal());
     if (question.has_drop_spares()) spares_.DropAll();
     return;
   }

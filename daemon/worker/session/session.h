@@ -4,6 +4,7 @@
 #include "daemon/worker/build/builder.h"
 #include "daemon/worker/execution/lanes.h"
 #include "daemon/worker/execution/pacer.h"
+#include "daemon/worker/objects/swap.h"
 #include "daemon/worker/session/driver_threads.h"
 #include "proto/base/spinner.h"
 
@@ -24,6 +25,7 @@ class Session {
   // Each returns whether it did anything.
   absl::StatusOr<bool> ServeRequests();
   absl::StatusOr<bool> ServeOthers();
+  bool ServeSwap();
 
   // Follows the driver and the daemon, but reads no request, until `done`.
   absl::Status Await(absl::FunctionRef<bool()> done);
@@ -31,6 +33,8 @@ class Session {
   absl::Status Dispatch(const wire::Request& request);
   absl::Status Execute(const wire::Request& request, std::span<const char> payload);
   absl::Status Submit(const wire::Command& request, std::span<const char> payload, bool answered);
+  // Tries it again while room can be made for it.
+  absl::Status PerformWithRoom(const wire::Call& request, Scope& scope);
   absl::Status Perform(const wire::Call& request, Scope& scope);
   absl::Status Release(uint64_t id);
   absl::Status Answer(uint64_t number, const absl::Status& result, wire::Answer& answer);
@@ -45,6 +49,7 @@ class Session {
   Accounts accounts_;
   Objects objects_;
   SpareMemory spares_{daemon_};
+  Swap swap_{objects_, spares_, daemon_};
   Lanes lanes_;
   Pacer pacer_{objects_, daemon_};
   Builder builder_;

@@ -5,7 +5,6 @@
 #include <sys/resource.h>
 
 #include <csignal>
-#include <fstream>
 
 #include "daemon/worker/build/builder.h"
 #include "daemon/worker/build/recent_builds.h"
@@ -33,8 +32,6 @@ void ReserveHighAddresses() {
 
 absl::Status PrepareProcess(const wire::WorkerSetup& setup) {
   ReserveHighAddresses();
-  // When memory runs out, the kernel should end a job and not the daemon.
-  std::ofstream("/proc/self/oom_score_adj") << 1000;
   const rlimit no_core = {};
   setrlimit(RLIMIT_CORE, &no_core);
   // The first process of a PID namespace ignores its own abort().
@@ -105,6 +102,7 @@ absl::StatusOr<std::vector<Device>> LoadDevices(const wire::WorkerSetup& setup) 
     }
     devices.push_back(
         {devices.size() + 1, offered[wanted.position()], uint64_t{1} << devices.size()});
+    devices.back().discrete = wanted.discrete();
   }
   return devices;
 }

@@ -1,0 +1,21 @@
+// Moves the whole contents of memory objects between their device and the host.
+#pragma once
+
+#include "daemon/worker/objects/objects.h"
+
+namespace clutch::worker {
+
+// Null if the host has no memory for it.
+std::shared_ptr<char> AllocateContents(uint64_t bytes);
+
+struct ContentsCopy {
+  // With a handle.
+  Memory* memory;
+  std::shared_ptr<char> host;
+  absl::Status result;
+};
+
+// The objects are of one context, and no command is using them. Returns when all copies have ended.
+void CopyContents(std::span<ContentsCopy> copies, bool to_host);
+
+}  // namespace clutch::worker
