@@ -3,6 +3,7 @@
 
 #include "cli/commands/commands.h"
 #include "proto/base/text.h"
+#include "proto/base/units.h"
 #include "proto/dial/servers.h"
 #include "proto/protocol.h"
 
@@ -85,10 +86,27 @@ int Main(int argc, char** argv) {
       app.add_subcommand("run", "Run a program with Clutch as its only OpenCL platforms");
   run->positionals_at_end()->footer(
       "With no daemon, a private one runs for as long as the program.\n\nExamples:\n  clutch run "
-      "-- clinfo -l");
+      "-- clinfo -l\n  clutch run --device any --wait --memory 8GiB -- ./train");
   run->add_option("--server", server, "Use this daemon instead of CLUTCH_SERVERS")
       ->type_name("ADDRESS");
-  std::string priority;
+  std::string priority, devices, memory;
+  run->add_option("--device", devices,
+                  "Show it only these: ids from `clutch devices`, or `any` for the least loaded")
+      ->type_name("ID,...")
+      ->multi_option_policy(CLI::MultiOptionPolicy::Join)
+      ->delimiter(',');
+  CLI::Option* wait =
+      run->add_flag("--wait")->description("Queue for a job's slot, instead of failing");
+  run->add_option("--memory", memory, "Also queue for that much of the device's memory")
+      ->type_name("SIZE")
+      ->needs(wait)
+      ->check([](const std::string& text) {
+        const absl::StatusOr<uint64_t> bytes = ParseSize(text);
+        // A bare 512 surely does not mean bytes.
+        return !bytes.ok()        ? Message(bytes.status())
+               : *bytes < 1 << 20 ? "expected at least 1MiB"
+                                  : "";
+      });
   run->add_option("--priority", priority, "Lower the jobs' priority from the tenant's own")
       ->transform(CLI::IsMember({"low", "normal", "high"}, CLI::ignore_case));
   run->add_option("COMMAND", program, "The program and its arguments")->required();
@@ -154,7 +172,11 @@ int Main(int argc, char** argv) {
   }
   if (!server.empty()) setenv("CLUTCH_SERVERS", server.c_str(), 1);
   if (!priority.empty()) setenv("CLUTCH_PRIORITY", priority.c_str(), 1);
-  if (run->parsed()) return Run({argv + parsed - program.size(), argv + argc});
+  if (!devices.empty()) setenv("CLUTCH_DEVICES", devices.c_str(), 1);
+  if (run->parsed()) {
+    return Run({argv + parsed - program.size(), argv + argc},
+               *wait ? std::optional(ParseSize(memory).value_or(0)) : std::nullopt);
+  }
   if (complete->parsed()) {
     PrintCompletions(app, name);
     return 0;

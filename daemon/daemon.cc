@@ -81,7 +81,10 @@ class Daemon {
         jobs_(
             settings_, hardware_, pool_,
             [this](const std::string& tenant) { NoteActivity(tenant); },
-            [this] { arbiter_.Review(); }),
+            [this] {
+              arbiter_.Review();
+              placement_.Refresh();
+            }),
         arbiter_(settings_, jobs_, [this] { arbiter_loop_.Wake(); }),
         watchdog_(settings_, jobs_) {}
 
@@ -93,7 +96,13 @@ class Daemon {
     RETURN_IF_ERROR(FindDevices());
     const std::shared_ptr<const Config> config = settings_.Get();
     ASSIGN_OR_RETURN(const auto authority, Authority::Open(state_, *config));
-    const Core core = {settings_, hardware_, jobs_, *authority, [this](const std::string& tenant) {
+    const Core core = {settings_,
+                       hardware_,
+                       jobs_,
+                       placement_,
+                       line_,
+                       *authority,
+                       [this](const std::string& tenant) {
                          pool_.Expect(tenant);
                          pool_loop_.Wake();
                        }};
@@ -105,7 +114,8 @@ class Daemon {
 
     std::shared_ptr<void> metrics;
     if (!config->metrics_listen.empty()) {
-      ASSIGN_OR_RETURN(metrics, ServeMetrics(config->metrics_listen, settings_, hardware_, jobs_));
+      ASSIGN_OR_RETURN(metrics,
+                       ServeMetrics(config->metrics_listen, settings_, hardware_, jobs_, line_));
     }
     std::unique_ptr<TlsListener> remote;
     if (!options_.listen.empty()) {
@@ -231,6 +241,8 @@ class Daemon {
   Hardware hardware_;
   WorkerPool pool_;
   JobTable jobs_;
+  Placement placement_{settings_, hardware_, jobs_};
+  WaitingLine line_{settings_, hardware_, jobs_, placement_};
   Arbiter arbiter_;
   Watchdog watchdog_;
   Loop arbiter_loop_;

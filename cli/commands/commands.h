@@ -4,17 +4,23 @@
 #include <string>
 #include <vector>
 
+#include <cstdint>
+#include <optional>
 #include "absl/status/status.h"
 
 namespace clutch::cli {
 
 // In run.cc. Run() returns only on failure, with the exit status.
-int Run(const std::vector<std::string>& command);
+int Run(const std::vector<std::string>& command, std::optional<uint64_t> wait_for_bytes);
 // Sets CLUTCH_SERVERS to the system's daemon if it is unset, or else to a private daemon that ends
 // with this process. Call it before anything has started a thread.
 absl::Status EnsureDaemon();
 // Makes Clutch's platforms the only ones that a loader finds.
 absl::Status SelectIcd();
+
+// In waiting.cc. Queues at each daemon until one has a slot, and that much of the chosen devices'
+// memory. The environment then leads there, and they are held until this process ends.
+absl::Status AwaitReservation(const std::vector<std::string>& command, uint64_t bytes);
 
 // In listing.cc.
 absl::Status Devices(bool json);

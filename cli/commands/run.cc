@@ -5,6 +5,7 @@
 #include <sys/wait.h>
 
 #include "cli/commands/commands.h"
+#include "cli/commands/keeper.h"
 #include "proto/base/fd.h"
 #include "proto/base/files.h"
 #include "proto/base/text.h"
@@ -14,7 +15,6 @@ namespace clutch::cli {
 namespace {
 
 namespace fs = std::filesystem;
-using namespace std::chrono_literals;
 
 void Execute(const std::vector<std::string>& command) {
   std::vector<char*> arguments;
@@ -30,11 +30,6 @@ void Execute(const std::vector<std::string>& command) {
 
 // Starts a daemon, says where on `report`, and stops it when `owner` has ended.
 absl::Status KeepPrivateDaemon(const Fd& owner, const Fd& report) {
-  // Out of the terminal's reach: the program decides what Ctrl-C means.
-  setsid();
-  const Fd null(open("/dev/null", O_RDWR));
-  dup2(null.get(), STDIN_FILENO);
-  dup2(null.get(), STDOUT_FILENO);
   // A socket's path must be short, which TMPDIR need not be.
   ASSIGN_OR_RETURN(const TemporaryFolder folder,
                    TemporaryFolder::Create(access("/tmp", W_OK) == 0 ? "/tmp" : ""));
@@ -67,28 +62,6 @@ absl::Status KeepPrivateDaemon(const Fd& owner, const Fd& report) {
   return absl::OkStatus();
 }
 
-// The keeper is a grandchild, so that the program finds no child that it did not start.
-absl::StatusOr<std::string> StartPrivateDaemon() {
-  const Fd self = OpenProcess(getpid());
-  if (!self) return SystemError("pidfd_open");
-  ASSIGN_OR_RETURN(auto report, PacketSocketPair());
-  const pid_t child = fork();
-  if (child < 0) return SystemError("fork");
-  if (child == 0) {
-    if (fork() == 0) {
-      const absl::Status kept = KeepPrivateDaemon(self, report.second);
-      if (!kept.ok()) PrintLine("clutch", Message(kept));
-    }
-    _exit(0);
-  }
-  waitpid(child, nullptr, 0);
-  report.second = Fd();
-  absl::StatusOr<Packet> socket = AwaitPacket(report.first.get(), -1ms);
-  if (!socket.ok())
-    return absl::UnavailableError("no daemon is running, and a private one did not start");
-  return std::move(socket->bytes);
-}
-
 }  // namespace
 
 absl::Status EnsureDaemon() {
@@ -98,7 +71,10 @@ absl::Status EnsureDaemon() {
       absl::IsPermissionDenied(system)) {
     return system;
   } else if (!system.ok()) {
-    ASSIGN_OR_RETURN(socket, StartPrivateDaemon());
+    const absl::StatusOr<std::string> started = StartKeeper(KeepPrivateDaemon);
+    if (absl::IsAborted(started.status()))
+      return absl::UnavailableError("no daemon is running, and a private one did not start");
+    ASSIGN_OR_RETURN(socket, started);
   }
   setenv("CLUTCH_SERVERS", ("unix:" + socket).c_str(), 1);
   return absl::OkStatus();
@@ -114,9 +90,11 @@ absl::Status SelectIcd() {
   return absl::OkStatus();
 }
 
-int Run(const std::vector<std::string>& command) {
+int Run(const std::vector<std::string>& command, std::optional<uint64_t> wait_for_bytes) {
   absl::Status ready = SelectIcd();
+  if (ready.ok()) ready = ConfiguredDevices().status();
   if (ready.ok()) ready = EnsureDaemon();
+  if (ready.ok() && wait_for_bytes) ready = AwaitReservation(command, *wait_for_bytes);
   if (!ready.ok()) {
     PrintLine("clutch", Message(ready));
     return 125;

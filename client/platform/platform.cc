@@ -2,8 +2,11 @@
 
 #include <algorithm>
 
+#include <map>
 #include "absl/strings/match.h"
 #include "client/platform/capabilities.h"
+#include "client/platform/selection.h"
+#include "proto/dial/addresses.h"
 
 namespace clutch::client {
 namespace {
@@ -17,20 +20,21 @@ std::vector<std::shared_ptr<Platform>>& Platforms() {
   return platforms;
 }
 
-void AddPlatforms(Connection& connection) {
-  const bool shared = connection.has_shared_memory();
-  for (const wire::Platform& offered : connection.catalog().platforms()) {
-    auto platform = std::make_shared<Platform>(
-        connection, ServedPlatformInfo(InfoMap(offered.info()), connection.address()));
-    for (const wire::Device& device : offered.devices()) {
-      const HostAccess access = {shared && device.shares_host_memory(),
-                                 shared && device.uses_host_pointers(),
-                                 !device.copies_host_pointers(), shared && device.shares_images()};
-      platform->devices.push_back(std::make_shared<Device>(
-          *platform, device.id(), ServedDeviceInfo(InfoMap(device.info()), access.works_in_place),
-          access));
+void AddPlatforms(std::span<const Offer> offers) {
+  std::map<const wire::Platform*, std::shared_ptr<Platform>> added;
+  for (const auto& [connection, offered, device] : offers) {
+    std::shared_ptr<Platform>& platform = added[offered];
+    if (!platform) {
+      platform = Platforms().emplace_back(std::make_shared<Platform>(
+          *connection, ServedPlatformInfo(InfoMap(offered->info()), connection->address())));
     }
-    Platforms().push_back(std::move(platform));
+    const bool shared = connection->has_shared_memory();
+    const HostAccess access = {shared && device->shares_host_memory(),
+                               shared && device->uses_host_pointers(),
+                               !device->copies_host_pointers(), shared && device->shares_images()};
+    platform->devices.push_back(std::make_shared<Device>(
+        *platform, device->id(), ServedDeviceInfo(InfoMap(device->info()), access.works_in_place),
+        access));
   }
 }
 
@@ -39,8 +43,11 @@ void AddPlatforms(Connection& connection) {
 void Platform::Discover() {
   static SingleFlight& discovery = *new SingleFlight;
   discovery.Run([]() MAY_UNLOCK {
-    for (Connection* connection : Connection::ContactMissing()) AddPlatforms(*connection);
-    std::stable_partition(Platforms().begin(), Platforms().end(), HasGpu);
+    const std::vector<Connection*> answered = Connection::ContactMissing();
+    AddPlatforms(SelectDevices(answered, !Platforms().empty()));
+    // An order that the user gave stands.
+    if (ConfiguredDevices().value_or(DeviceChoice()).ids.empty())
+      std::stable_partition(Platforms().begin(), Platforms().end(), HasGpu);
   });
 }
 

@@ -84,15 +84,25 @@ std::vector<Connection*> Connection::ContactMissing() {
   return found;
 }
 
-InfoMap Connection::DescribeAgain(uint64_t device) const {
+std::optional<wire::Catalog> Connection::ListAgain(bool place) const {
   wire::OpeningRequest request = DescribeRequest();
   request.mutable_describe()->set_again(true);
+  request.mutable_describe()->set_place(place);
   Opening opening;
   Send(opening, request);
   const absl::StatusOr<Opening::Result> described = opening.Await();
-  Require(described.ok() && described->reply.catalog().fingerprint() == catalog_->fingerprint(),
-          CL_OUT_OF_RESOURCES);
-  for (const wire::Platform& platform : described->reply.catalog().platforms()) {
+  if (!described.ok() || described->reply.catalog().fingerprint() != catalog().fingerprint())
+    return std::nullopt;
+  return described->reply.catalog();
+}
+
+uint64_t Connection::ChooseDevice() const {
+  return ListAgain(true).value_or(wire::Catalog()).least_loaded();
+}
+
+InfoMap Connection::DescribeAgain(uint64_t device) const {
+  const wire::Catalog now = ListAgain(false).value_or(wire::Catalog());
+  for (const wire::Platform& platform : now.platforms()) {
     const auto found = std::ranges::find(platform.devices(), device, &wire::Device::id);
     if (found != platform.devices().end()) return InfoMap(found->info());
   }
@@ -125,6 +135,8 @@ absl::StatusOr<Opening::Result> Connection::RequestJob() {
   open.set_fingerprint(catalog_->fingerprint());
   if (const char* priority = secure_getenv("CLUTCH_PRIORITY"))
     open.set_priority(Printable(priority, 16));
+  if (const char* reservation = secure_getenv("CLUTCH_RESERVATION"))
+    open.set_reservation(Printable(reservation, 64));
   open.set_command(
       ReadFile("/proc/self/cmdline").value_or(program_invocation_name).substr(0, kMaxCommandBytes));
   if (!route_.link_socket().empty()) {

@@ -19,6 +19,9 @@ class Connection {
   // What the daemon says of one of the catalog's devices now. Refuses if it does not answer.
   InfoMap DescribeAgain(uint64_t device) const MAY_UNLOCK;
 
+  // Has the daemon choose a device for this program. Zero if it does not answer.
+  uint64_t ChooseDevice() const MAY_UNLOCK;
+
   // Starts a job, unless there is one that is not lost. Refuses if the daemon does.
   Session& OpenSession() MAY_UNLOCK;
   bool has_session() const { return session_ != nullptr && !session_->lost(); }
@@ -30,6 +33,7 @@ class Connection {
   [[gnu::destructor]] static void LeaveLastAtExit();
 
   void Send(Opening& opening, wire::OpeningRequest request) const MAY_UNLOCK;
+  std::optional<wire::Catalog> ListAgain(bool place) const MAY_UNLOCK;
   bool TakeCatalog(absl::StatusOr<Opening::Result> described) MAY_UNLOCK;
   absl::StatusOr<Opening::Result> RequestJob() MAY_UNLOCK;
   absl::StatusOr<OpenedJob> OpenJob() MAY_UNLOCK;

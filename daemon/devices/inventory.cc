@@ -42,6 +42,9 @@ struct Candidate {
   const wire::Device* device;
   amd::Offer offer;
   amd::Match match;
+  std::string node;
+  std::vector<std::string> earlier_nodes;
+  uint32_t driver_count = 0;
 
   cl_device_type type() const { return offer.info.Get<cl_device_type>(CL_DEVICE_TYPE); }
   // AMD's GPUs come first, then other GPUs.
@@ -55,6 +58,8 @@ ServedDevice Summarize(const Candidate& candidate, uint64_t id,
                        const std::vector<gpu::CardInfo>& cards) {
   const InfoMap& info = candidate.offer.info;
   ServedDevice served = {.is_cpu = (candidate.type() & CL_DEVICE_TYPE_CPU) != 0};
+  served.node = candidate.node;
+  served.earlier_nodes = candidate.earlier_nodes;
   wire::DeviceSummary& summary = served.summary;
   summary.set_id(id);
   summary.set_name(Printable(info.Text(CL_DEVICE_NAME)));
@@ -101,7 +106,16 @@ std::vector<Candidate> ChooseDevices(const std::vector<wire::Catalog>& catalogs,
     }
   }
   const std::vector<amd::Match> matches = amd::MatchCards(nodes, offers);
-  for (size_t i = 0; i < candidates.size(); ++i) candidates[i].match = matches[i];
+  for (size_t i = 0; i < candidates.size(); ++i) {
+    Candidate& candidate = candidates[i];
+    const amd::Match& match = candidate.match = matches[i];
+    // Which node a partition has is not known.
+    if (!match.partition)
+      candidate.node = match.card ? nodes[*match.card].path : NodeOf(candidate.offer.info);
+    candidate.driver_count = std::ranges::count(candidates, candidate.library, &Candidate::library);
+    for (size_t earlier = i - candidate.position; earlier < i; ++earlier)
+      candidate.earlier_nodes.push_back(candidates[earlier].node);
+  }
   std::erase_if(candidates, [](const Candidate& candidate) { return candidate.match.duplicate; });
   std::ranges::stable_sort(candidates, {}, &Candidate::rank);
   candidates.resize(std::min(candidates.size(), worker::kMaxDevices));
@@ -109,6 +123,29 @@ std::vector<Candidate> ChooseDevices(const std::vector<wire::Catalog>& catalogs,
 }
 
 }  // namespace
+
+wire::WorkerSetup Inventory::SetupFor(uint64_t allowed) const {
+  const auto is_allowed = [&](const ServedDevice& device) {
+    return (allowed & worker::BitOf(device.summary.id())) != 0;
+  };
+  std::set<std::string> left_out;
+  for (const ServedDevice& device : devices) {
+    if (!is_allowed(device) && !device.node.empty()) left_out.insert(device.node);
+  }
+  for (const ServedDevice& device : devices) {
+    if (is_allowed(device)) left_out.erase(device.node);
+  }
+  const auto is_left_out = [&](const std::string& node) { return left_out.contains(node); };
+  wire::WorkerSetup own = setup;
+  auto& nodes = *own.mutable_sandbox()->mutable_device_nodes();
+  nodes.erase(std::remove_if(nodes.begin(), nodes.end(), is_left_out), nodes.end());
+  for (int i = 0; i < own.devices_size(); ++i) {
+    own.mutable_devices(i)->set_hidden(!is_allowed(devices[i]));
+    own.mutable_devices(i)->set_unreachable_before(
+        std::ranges::count_if(devices[i].earlier_nodes, is_left_out));
+  }
+  return own;
+}
 
 absl::StatusOr<Inventory> TakeInventory(Launcher& launcher,
                                         const std::vector<std::string>& libraries,
@@ -156,6 +193,7 @@ absl::StatusOr<Inventory> TakeInventory(Launcher& launcher,
     wire::WorkerSetup::Device& wanted = *inventory.setup.add_devices();
     wanted.set_library(admitted.libraries.emplace_back(libraries[candidate.library]));
     wanted.set_position(candidate.position);
+    wanted.set_driver_count(candidate.driver_count);
     wanted.set_discrete(served.discrete());
 
     if (candidate.match.card) card_served[*candidate.match.card] = true;

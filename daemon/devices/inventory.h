@@ -16,11 +16,18 @@ struct ServedDevice {
   wire::DeviceSummary summary;
   bool is_cpu = false;
   std::optional<gpu::PciAddress> card;
+  // The device node that leads to it, where its driver has one for each.
+  std::string node;
+  // Those of the devices that come before it in its driver's list, served or not.
+  std::vector<std::string> earlier_nodes;
   // For buffers, as its driver reports. An APU's is more than its card's.
   uint64_t capacity = 0;
 };
 
 struct Inventory {
+  // For a worker that may use only these devices: bit N - 1 stands for device N.
+  wire::WorkerSetup SetupFor(uint64_t allowed) const;
+
   wire::Catalog catalog;
   // Device N is at N - 1.
   std::vector<ServedDevice> devices;

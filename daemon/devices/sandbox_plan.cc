@@ -6,8 +6,12 @@
 #include <filesystem>
 #include <set>
 
+#include <CL/cl_ext.h>
+#include <unistd.h>
+#include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "daemon/devices/driver_files.h"
+#include "daemon/launch/kernel_files.h"
 #include "gpu-backend/amd/card.h"
 #include "proto/base/files.h"
 
@@ -56,6 +60,18 @@ class Plan {
 };
 
 }  // namespace
+
+std::string NodeOf(const InfoMap& device) {
+  const auto bus = device.Find<cl_device_pci_bus_info_khr>(CL_DEVICE_PCI_BUS_INFO_KHR);
+  if (!bus) return "";
+  const std::string address =
+      gpu::PciAddress{bus->pci_domain, bus->pci_bus, bus->pci_device, bus->pci_function}.ToString();
+  if (const fs::path nvidia = "/proc/driver/nvidia/gpus/" + address + "/information";
+      access(nvidia.c_str(), R_OK) == 0)
+    return absl::StrCat("/dev/nvidia", KernelFile(nvidia)["Device Minor:"]);
+  const std::set<fs::path> found = Glob("/sys/bus/pci/devices/" + address + "/drm/renderD*");
+  return found.size() == 1 ? "/dev/dri" / found.begin()->filename() : "";
+}
 
 wire::Sandbox PlanSandbox(const Admitted& admitted) {
   Plan plan;

@@ -17,4 +17,7 @@ struct Admitted {
 
 wire::Sandbox PlanSandbox(const Admitted& admitted);
 
+// The node that leads to this device alone, by its PCI address. Empty if none is known.
+std::string NodeOf(const InfoMap& device);
+
 }  // namespace clutch::daemon

@@ -16,6 +16,7 @@ constexpr auto kLongestWakefulWait = 10s;
 bool WorkerPool::IsUsable(const Slot& slot,
                           const std::shared_ptr<const Inventory>& inventory) const {
   return slot.worker && slot.inventory == inventory && slot.config == settings_.Get() &&
+         slot.devices == settings_.QuotaOf(slot.tenant).devices &&
          !AwaitReadable(slot.worker->pidfd(), {}) &&
          slot.worker->has_disk_cache() == launcher_.CanCacheOnDisk();
 }
@@ -30,7 +31,7 @@ absl::StatusOr<std::unique_ptr<WorkerProcess>> WorkerPool::Take(
   }
   Expect(tenant, kReplacementDelay);
   if (worker) return worker;
-  return launcher_.Launch(inventory->setup, tenant);
+  return launcher_.Launch(inventory->SetupFor(settings_.QuotaOf(tenant).devices), tenant);
 }
 
 void WorkerPool::Expect(const std::string& tenant, std::chrono::milliseconds delay) {
@@ -70,9 +71,11 @@ void WorkerPool::Maintain() {
   }
   for (const std::string& tenant : due) {
     lock.Unlock();
-    auto worker = launcher_.Launch(inventory->setup, tenant);
+    const uint64_t devices = settings_.QuotaOf(tenant).devices;
+    auto worker = launcher_.Launch(inventory->SetupFor(devices), tenant);
     lock.Lock();
     const auto slot = std::ranges::find(slots_, tenant, &Slot::tenant);
+    slot->devices = devices;
     if (worker.ok()) slot->worker = *std::move(worker);
   }
 }

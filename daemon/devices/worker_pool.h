@@ -33,6 +33,7 @@ class WorkerPool {
     // What the worker was started with.
     std::shared_ptr<const Inventory> inventory;
     std::shared_ptr<const Config> config;
+    uint64_t devices = 0;
   };
 
   bool IsUsable(const Slot& slot, const std::shared_ptr<const Inventory>& inventory) const;

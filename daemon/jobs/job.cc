@@ -5,6 +5,7 @@
 #include <sys/random.h>
 #include <sys/socket.h>
 
+#include "absl/strings/ascii.h"
 #include "gpu-backend/amd/process_memory.h"
 #include "proto/base/text.h"
 #include "proto/base/units.h"
@@ -19,13 +20,33 @@ using namespace std::chrono_literals;
 constexpr auto kLongestWorkerExit = 10s;
 constexpr char kFinished[] = "its program exited";
 
+}  // namespace
+
+std::string ShownCommand(std::string command) {
+  const size_t program_end = command.find('\0');
+  command.erase(0, command.rfind('/', program_end) + 1);
+  std::ranges::replace(command, '\0', ' ');
+  absl::StripTrailingAsciiWhitespace(&command);
+  return Printable(command);
+}
+
+wire::JobSummary SummaryOf(uint64_t id, const Caller& caller) {
+  wire::JobSummary summary;
+  summary.set_id(id);
+  summary.set_tenant(Printable(caller.tenant));
+  if (caller.uid) {
+    summary.set_pid(caller.pid);
+  } else {
+    summary.set_address(caller.address);
+  }
+  return summary;
+}
+
 std::string NewTicket() {
   std::string ticket(32, '\0');
   if (getrandom(ticket.data(), ticket.size(), 0) != std::ssize(ticket)) std::abort();
   return ticket;
 }
-
-}  // namespace
 
 Job::Job(Terms terms, std::unique_ptr<WorkerProcess> worker)
     : terms(std::move(terms)),
@@ -278,6 +299,11 @@ uint64_t Job::SwappedBytes() const {
   return std::min(bytes, ShownBytes());
 }
 
+uint64_t Job::BytesFor(uint64_t device_id) const {
+  const worker::DeviceStatus& device = status().by_device[device_id - 1];
+  return std::min(device.resident_bytes + device.swapped_bytes, ShownBytes());
+}
+
 bool Job::UsesCard(const gpu::PciAddress& card) const {
   return std::ranges::any_of(terms.inventory->devices, [&](const ServedDevice& device) {
     return device.card == card && Uses(device.summary.id());
@@ -300,14 +326,7 @@ std::string Job::State() const {
 wire::JobSummary Job::Summarize() const {
   const worker::StatusPage& page = status();
   const MutexLock lock(mutex_);
-  wire::JobSummary summary;
-  summary.set_id(terms.id);
-  summary.set_tenant(Printable(terms.caller.tenant));
-  if (terms.caller.uid) {
-    summary.set_pid(terms.caller.pid);
-  } else {
-    summary.set_address(terms.caller.address);
-  }
+  wire::JobSummary summary = SummaryOf(terms.id, terms.caller);
   summary.set_command(terms.command);
   for (const ServedDevice& device : terms.inventory->devices) {
     if (Uses(device.summary.id())) summary.add_devices(device.summary.id());

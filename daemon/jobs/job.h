@@ -25,6 +25,7 @@ class Job {
     std::optional<size_t> staging_bytes;
     // The highest that its program wants.
     Priority priority = Priority::kHigh;
+    std::string reservation;
   };
 
   struct Stream {
@@ -82,6 +83,8 @@ class Job {
   // The parts of that on devices whose memory is the host's, and that have been moved to the host.
   uint64_t HostBufferBytes() const;
   uint64_t SwappedBytes() const;
+  // The part that belongs to one device, wherever it is now.
+  uint64_t BytesFor(uint64_t device_id) const;
   // The larger of its host and device memory, by the kernel's accounts.
   uint64_t MeasuredBytes(const Footprint& footprint) const {
     return std::max(footprint.host_bytes, KernelMemoryBytes().value_or(0));
@@ -142,6 +145,13 @@ class Job {
   std::optional<Clock::time_point> attach_deadline_ ABSL_GUARDED_BY(mutex_);
   std::optional<wire::FromWorker> answer_ ABSL_GUARDED_BY(mutex_);
 };
+
+// For reports, from arguments with zeros between them.
+std::string ShownCommand(std::string command);
+// With only who it is for.
+wire::JobSummary SummaryOf(uint64_t id, const Caller& caller);
+// Nobody can guess it.
+std::string NewTicket();
 
 struct DeviceUsers {
   const ServedDevice* device = nullptr;

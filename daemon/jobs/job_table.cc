@@ -6,9 +6,7 @@
 
 #include <ranges>
 
-#include "absl/strings/ascii.h"
 #include "daemon/config/log.h"
-#include "gpu-backend/opencl/driver.h"
 #include "proto/base/text.h"
 #include "proto/base/units.h"
 
@@ -18,15 +16,6 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr size_t kMaxHistory = 1000;
-
-// The arguments come with zeros between them.
-std::string ShownCommand(std::string command) {
-  const size_t program_end = command.find('\0');
-  command.erase(0, command.rfind('/', program_end) + 1);
-  std::ranges::replace(command, '\0', ' ');
-  absl::StripTrailingAsciiWhitespace(&command);
-  return Printable(command);
-}
 
 }  // namespace
 
@@ -48,21 +37,50 @@ bool JobTable::AwaitRoom(const std::string& tenant, MutexLock& lock,
   return fits();
 }
 
-absl::Status JobTable::Admit(const std::string& tenant, MutexLock& lock) {
-  const std::shared_ptr<const Config> config = settings_.Get();
+absl::StatusOr<JobTable::Slot> JobTable::TryAdmit(const std::string& tenant) {
   const uint64_t allowed = settings_.QuotaOf(tenant).jobs;
-  if (!AwaitRoom(tenant, lock,
-                 [&]() REQUIRES_LOCK(mutex_) { return admitted_.count(tenant) < allowed; })) {
+  if (admitted_.count(tenant) >= allowed) {
     return absl::ResourceExhaustedError(
         absl::StrCat("the tenant ", Printable(tenant), " is at its quota of ", allowed, " jobs"));
   }
-  if (admitted_.size() >= config->max_jobs) {
+  if (const uint64_t most = settings_.Get()->max_jobs; admitted_.size() >= most)
     return absl::ResourceExhaustedError(
-        absl::StrCat("the daemon is at its limit of ", config->max_jobs, " jobs"));
-  }
+        absl::StrCat("the daemon is at its limit of ", most, " jobs"));
   if (!admitting_) return absl::UnavailableError("the daemon is shutting down");
-  admitted_.insert(tenant);
-  return absl::OkStatus();
+  return Slot(this, [this, entry = admitted_.insert(tenant)](void*) {
+    const MutexLock lock(mutex_);
+    admitted_.erase(entry);
+    changed_.notify_all();
+  });
+}
+
+absl::StatusOr<JobTable::Slot> JobTable::Admit(const std::string& tenant) {
+  const uint64_t allowed = settings_.QuotaOf(tenant).jobs;
+  MutexLock lock(mutex_);
+  const auto fits = [&]() REQUIRES_LOCK(mutex_) { return admitted_.count(tenant) < allowed; };
+  const auto is_own = [&](const auto& entry) {
+    return entry.second->terms.caller.tenant == tenant;
+  };
+  // A reservation goes a moment after its program's job.
+  if (!AwaitRoom(tenant, lock, fits) &&
+      std::cmp_less(std::ranges::count_if(jobs_, is_own), admitted_.count(tenant)))
+    changed_.wait_for(lock, 250ms, fits);
+  return TryAdmit(tenant);
+}
+
+JobTable::Slot JobTable::TakeSlot(const std::string& tenant) {
+  const MutexLock lock(mutex_);
+  return TryAdmit(tenant).value_or(nullptr);
+}
+
+uint64_t JobTable::NewId() {
+  const MutexLock lock(mutex_);
+  return next_id_++;
+}
+
+bool JobTable::admitting() const {
+  const MutexLock lock(mutex_);
+  return admitting_;
 }
 
 absl::StatusOr<std::shared_ptr<Job>> JobTable::Start(const Caller& caller,
@@ -81,26 +99,22 @@ absl::StatusOr<std::shared_ptr<Job>> JobTable::Start(const Caller& caller,
   std::optional<size_t> staging_bytes;
   if (request.has_bulk() && !caller.uid)
     staging_bytes = StagingArea::PossibleBytes(request.bulk().staging_bytes());
-  return Job::Create({id, caller, ShownCommand(request.command()), shared_memory, grace, inventory,
-                      staging_bytes, ParsePriority(request.priority()).value_or(Priority::kHigh)},
-                     settings_.QuotaOf(caller.tenant), std::move(worker));
+  return Job::Create(
+      {id, caller, ShownCommand(request.command()), shared_memory, grace, inventory, staging_bytes,
+       ParsePriority(request.priority()).value_or(Priority::kHigh), request.reservation()},
+      settings_.QuotaOf(caller.tenant), std::move(worker));
 }
 
 absl::StatusOr<std::shared_ptr<Job>> JobTable::Open(const Caller& caller,
                                                     const wire::OpenRequest& request,
-                                                    bool shared_memory) {
-  MutexLock lock(mutex_);
-  if (const absl::Status admitted = Admit(caller.tenant, lock); !admitted.ok())
-    return Refused(caller.Describe(), admitted);
-  const uint64_t id = next_id_++;
-  lock.Unlock();
+                                                    bool shared_memory, Slot reservation) {
+  const absl::StatusOr<Slot> slot =
+      reservation && admitting() ? std::move(reservation) : Admit(caller.tenant);
+  if (!slot.ok()) return Refused(caller.Describe(), slot.status());
+  const uint64_t id = NewId();
   absl::StatusOr<std::shared_ptr<Job>> job = Start(caller, request, shared_memory, id);
-  lock.Lock();
-  if (!job.ok()) {
-    admitted_.erase(admitted_.find(caller.tenant));
-    changed_.notify_all();
-    return Refused(caller.Describe(), job.status());
-  }
+  if (!job.ok()) return Refused(caller.Describe(), job.status());
+  MutexLock lock(mutex_);
   jobs_[id] = *job;
   ++totals_[caller.tenant].jobs_started;
   on_change_(caller.tenant);
@@ -109,11 +123,11 @@ absl::StatusOr<std::shared_ptr<Job>> JobTable::Open(const Caller& caller,
   const std::string& command = (*job)->terms.command;
   Log(absl::StrCat("job ", id, " started for ", caller.Describe(), ": ",
                    command.substr(0, command.find(' '))));
-  std::thread(&JobTable::Supervise, this, *job).detach();
+  std::thread(&JobTable::Supervise, this, *job, *slot).detach();
   return job;
 }
 
-void JobTable::Supervise(std::shared_ptr<Job> job) {
+void JobTable::Supervise(std::shared_ptr<Job> job, Slot slot) {
   job->Supervise(
       {.reserve = [this](Job& asking, uint64_t bytes) { return Reserve(asking, bytes); },
        .quota_left = [this](const Job& asking) { return QuotaLeft(asking.terms.caller.tenant); },
@@ -125,12 +139,13 @@ void JobTable::Supervise(std::shared_ptr<Job> job) {
   Log(absl::StrCat("job ", ended.summary.id(), " of ", tenant, " ended after ",
                    FormatSeconds(ended.summary.age_seconds()), ": ", ended.summary.end_reason()));
   pool_.Expect(tenant);
+  // While the job is still listed, so that a successor knows to wait for it.
+  slot.reset();
 
   const MutexLock lock(mutex_);
   totals_[tenant].Add(ended.summary);
   jobs_.erase(ended.summary.id());
   job.reset();
-  admitted_.erase(admitted_.find(tenant));
   history_.push_back(std::move(ended));
   if (history_.size() > kMaxHistory) history_.pop_front();
   on_change_(tenant);
@@ -255,30 +270,6 @@ uint64_t JobTable::QuotaLeft(const std::string& tenant) const {
   return left;
 }
 
-wire::Catalog JobTable::CatalogFor(const std::string& tenant) const {
-  wire::Catalog catalog = hardware_.inventory()->catalog;
-  const std::optional<uint64_t> quota = settings_.QuotaOf(tenant).memory;
-  for (wire::Platform& platform : *catalog.mutable_platforms()) {
-    for (wire::Device& device : *platform.mutable_devices()) {
-      InfoMap info(device.info());
-      for (const cl_uint name : {CL_DEVICE_GLOBAL_MEM_SIZE, CL_DEVICE_MAX_MEM_ALLOC_SIZE,
-                                 CL_DEVICE_MAX_CONSTANT_BUFFER_SIZE})
-        info.Replace(name, std::min(info.Get<cl_ulong>(name), quota.value_or(UINT64_MAX)));
-      // With no worker to ask, it is what was free at the start, less what jobs have taken.
-      if (auto free = info.Find<FreeMemory>(CL_DEVICE_GLOBAL_FREE_MEMORY_AMD)) {
-        uint64_t bytes = free->total_kib * 1024;
-        for (const auto& job : Running()) {
-          if (job->Uses(device.id()) && !job->ending()) bytes -= std::min(bytes, job->ShownBytes());
-        }
-        free->LimitTo(std::min(bytes, QuotaLeft(tenant)));
-        info.Set(CL_DEVICE_GLOBAL_FREE_MEMORY_AMD, *free);
-      }
-      *device.mutable_info() = {info.begin(), info.end()};
-    }
-  }
-  return catalog;
-}
-
 std::map<std::string, JobTable::Totals> JobTable::TotalsByTenant() const {
   const MutexLock lock(mutex_);
   std::map<std::string, Totals> totals = totals_;
@@ -317,8 +308,8 @@ void JobTable::StopAdmitting() {
 
 bool JobTable::AwaitEmpty(std::chrono::milliseconds timeout) const {
   MutexLock lock(mutex_);
-  return changed_.wait_for(lock, timeout,
-                           [this]() REQUIRES_LOCK(mutex_) { return admitted_.empty(); });
+  return changed_.wait_for(
+      lock, timeout, [this]() REQUIRES_LOCK(mutex_) { return admitted_.empty() && jobs_.empty(); });
 }
 
 }  // namespace clutch::daemon

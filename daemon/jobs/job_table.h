@@ -36,8 +36,16 @@ class JobTable {
         on_change_(std::move(on_change)),
         review_(std::move(review)) {}
 
+  // Counts against the limits on jobs for as long as it lives.
+  using Slot = std::shared_ptr<void>;
+
+  // Without a `reservation`'s slot, the job must be admitted.
   absl::StatusOr<std::shared_ptr<Job>> Open(const Caller& caller, const wire::OpenRequest& request,
-                                            bool shared_memory);
+                                            bool shared_memory, Slot reservation = nullptr);
+  // Does not wait. Null if the tenant or the daemon is at its limit.
+  Slot TakeSlot(const std::string& tenant);
+  uint64_t NewId();
+  bool admitting() const;
 
   // Another tenant's job is as unknown as one that never was.
   absl::StatusOr<std::shared_ptr<Job>> Find(const Caller& caller, uint64_t id) const;
@@ -49,8 +57,6 @@ class JobTable {
   wire::JobList List(const Caller& caller, bool include_ended) const;
   // The bytes that the tenant may still allocate.
   uint64_t QuotaLeft(const std::string& tenant) const;
-  // The devices as the tenant sees them now.
-  wire::Catalog CatalogFor(const std::string& tenant) const;
   // By tenant, with the running jobs' share.
   std::map<std::string, Totals> TotalsByTenant() const;
 
@@ -68,10 +74,11 @@ class JobTable {
     std::string ticket;
   };
 
-  absl::Status Admit(const std::string& tenant, MutexLock& lock) REQUIRES_LOCK(mutex_);
+  absl::StatusOr<Slot> Admit(const std::string& tenant);
+  absl::StatusOr<Slot> TryAdmit(const std::string& tenant) REQUIRES_LOCK(mutex_);
   absl::StatusOr<std::shared_ptr<Job>> Start(const Caller& caller, const wire::OpenRequest& request,
                                              bool shared_memory, uint64_t id);
-  void Supervise(std::shared_ptr<Job> job);
+  void Supervise(std::shared_ptr<Job> job, Slot slot);
   bool Reserve(Job& job, uint64_t bytes);
   // Has the tenant's other jobs give up what they keep for reuse, and waits a little for that.
   void ReclaimSpares(const Job& asking, MutexLock& lock, const std::function<bool()>& fits)
@@ -89,7 +96,7 @@ class JobTable {
   mutable Mutex mutex_;
   mutable std::condition_variable changed_;
   std::map<uint64_t, std::shared_ptr<Job>> jobs_ ABSL_GUARDED_BY(mutex_);
-  // The tenant of each job that is admitted and not yet gone.
+  // The tenant of each slot.
   std::multiset<std::string> admitted_ ABSL_GUARDED_BY(mutex_);
   std::deque<Ended> history_ ABSL_GUARDED_BY(mutex_);
   std::map<std::string, Totals> totals_ ABSL_GUARDED_BY(mutex_);

@@ -80,12 +80,14 @@ void Watchdog::CheckTimeouts(const Jobs& jobs, uint64_t now, uint64_t elapsed) {
 }
 
 // Buffers in shared memory that only the program has touched count against no worker, so the kernel
-// is told of them. It then ends the job that holds the most.
+// is told of them. It then ends the job that holds the most. They count twice, so that the worker
+// goes before its program, which can then hear why.
 void Watchdog::PrepareForShortage(const Jobs& jobs) {
   MemoryRanOutLately();
   for (const auto& job : jobs) {
     constexpr uint64_t kScale = 1000;
-    const uint64_t score = std::min(job->HostBufferBytes() / (host_bytes_ / kScale + 1), kScale);
+    const uint64_t score =
+        std::min(2 * job->HostBufferBytes() / (host_bytes_ / kScale + 1), kScale);
     if (std::exchange(watches_.at(job->terms.id).oom_score, score) != score)
       job->worker().AdjustOomScore(score);
     WorkerCgroup* cgroup = job->worker().cgroup();

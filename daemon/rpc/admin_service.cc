@@ -29,6 +29,11 @@ class AdminService final : public wire::Admin::Service {
                            wire::DeviceList* list) override {
     return Serve(identify_, *context, [&](const Caller& caller) {
       *list = DescribeDevices(core_.hardware, core_.jobs);
+      core_.settings.NoteGroups(caller.tenant, caller.groups);
+      const uint64_t allowed = core_.settings.QuotaOf(caller.tenant).devices;
+      for (wire::DeviceSummary& device : *list->mutable_devices()) {
+        if (!(allowed & worker::BitOf(device.id()))) device.set_state("not allowed");
+      }
       if (request->with_nodes())
         DescribeNodeAccess(core_.hardware.inventory()->setup.sandbox(), *list);
       list->set_tenant(Printable(caller.tenant));
@@ -40,7 +45,7 @@ class AdminService final : public wire::Admin::Service {
   grpc::Status ListJobs(ServerContext* context, const wire::ListJobsRequest* request,
                         wire::JobList* list) override {
     return Serve(identify_, *context, [&](const Caller& caller) {
-      *list = core_.jobs.List(caller, request->include_ended());
+      *list = JobsAndWaiters(caller, request->include_ended());
       return absl::OkStatus();
     });
   }
@@ -50,7 +55,7 @@ class AdminService final : public wire::Admin::Service {
     return Serve(identify_, *context, [&](const Caller& caller) {
       const auto job = core_.jobs.Find(caller, request->id());
       if (!job.ok()) {
-        const wire::JobList all = core_.jobs.List(caller, true);
+        const wire::JobList all = JobsAndWaiters(caller, true);
         const auto ended = std::ranges::find(all.jobs(), request->id(), &wire::JobSummary::id);
         if (ended == all.jobs().end()) return job.status();
         *inspection->mutable_job() = *ended;
@@ -68,9 +73,16 @@ class AdminService final : public wire::Admin::Service {
   grpc::Status Kill(ServerContext* context, const wire::JobRequest* request,
                     wire::JobSummary* summary) override {
     return Serve(identify_, *context, [&](const Caller& caller) {
+      const std::string reason = "killed by " + caller.tenant;
+      for (const wire::JobSummary& waiter : core_.line.List(caller)) {
+        if (waiter.id() != request->id()) continue;
+        core_.line.Dismiss([&](uint64_t id, const Caller&) { return id == waiter.id(); }, reason);
+        *summary = waiter;
+        return absl::OkStatus();
+      }
       {
         ASSIGN_OR_RETURN(const auto job, core_.jobs.Find(caller, request->id()));
-        job->End("killed by " + caller.tenant);
+        job->End(reason);
         *summary = job->Summarize();
       }
       core_.jobs.AwaitGone(request->id(), 3s);
@@ -100,6 +112,18 @@ class AdminService final : public wire::Admin::Service {
     });
   }
 
+  grpc::Status Wait(ServerContext* context, const wire::WaitRequest* request,
+                    grpc::ServerWriter<wire::WaitReply>* writer) override {
+    return Serve(identify_, *context, [&](const Caller& caller) {
+      core_.settings.NoteGroups(caller.tenant, caller.groups);
+      std::optional<uint32_t> told;
+      return core_.line.Wait(caller, *request, [&](const wire::WaitReply& reply) {
+        return !context->IsCancelled() &&
+               (std::exchange(told, reply.position()) == reply.position() || writer->Write(reply));
+      });
+    });
+  }
+
   grpc::Status Grant(ServerContext* context, const wire::GrantRequest* request,
                      wire::GrantReply* reply) override {
     return Serve(identify_, *context, [&](const Caller& caller) {
@@ -118,15 +142,24 @@ class AdminService final : public wire::Admin::Service {
       RETURN_IF_ERROR(RequireAdministrator(caller));
       RETURN_IF_ERROR(core_.authority.Revoke(request->name()));
       Log(absl::StrCat(caller.Describe(), " revoked the credentials of ", request->name()));
-      const auto is_theirs = [&](const Job& job) {
-        return !job.terms.caller.uid && job.terms.caller.tenant == request->name();
+      const auto is_theirs = [&](const Caller& owner) {
+        return !owner.uid && owner.tenant == request->name();
       };
-      reply->set_jobs_ended(core_.jobs.EndAll(is_theirs, "its credential was revoked"));
+      const std::string reason = "its credential was revoked";
+      core_.line.Dismiss([&](uint64_t, const Caller& owner) { return is_theirs(owner); }, reason);
+      reply->set_jobs_ended(
+          core_.jobs.EndAll([&](const Job& job) { return is_theirs(job.terms.caller); }, reason));
       return absl::OkStatus();
     });
   }
 
  private:
+  wire::JobList JobsAndWaiters(const Caller& caller, bool include_ended) const {
+    wire::JobList list = core_.jobs.List(caller, include_ended);
+    for (wire::JobSummary& waiter : core_.line.List(caller)) *list.add_jobs() = std::move(waiter);
+    return list;
+  }
+
   const Core core_;
   const Identify identify_;
 };

@@ -67,14 +67,15 @@ absl::StatusOr<wire::Catalog> DescribeFor(const Caller& caller,
   RETURN_IF_ERROR(CheckVersion(caller, request.protocol_version()));
   core.settings.NoteGroups(caller.tenant, caller.groups);
   if (!request.again()) core.expect_tenant(caller.tenant);
-  return core.jobs.CatalogFor(caller.tenant);
+  return core.placement.CatalogFor(caller.tenant, request.place());
 }
 
 absl::StatusOr<std::shared_ptr<Job>> OpenFor(const Caller& caller, const wire::OpenRequest& request,
                                              bool shared_memory, const Core& core) {
   RETURN_IF_ERROR(CheckVersion(caller, request.protocol_version()));
   core.settings.NoteGroups(caller.tenant, caller.groups);
-  return core.jobs.Open(caller, request, shared_memory);
+  return core.jobs.Open(caller, request, shared_memory,
+                        core.line.SlotFor(caller, request.reservation()));
 }
 
 absl::StatusOr<std::shared_ptr<Job>> JobFor(const Caller& caller, const std::string& ticket,

@@ -60,8 +60,9 @@ void AddDevice(const wire::DeviceSummary& device, Families& out) {
 
 class Collector : public prometheus::Collectable {
  public:
-  Collector(const Settings& settings, Hardware& hardware, const JobTable& jobs)
-      : settings_(settings), hardware_(hardware), jobs_(jobs) {}
+  Collector(const Settings& settings, Hardware& hardware, const JobTable& jobs,
+            const WaitingLine& line)
+      : settings_(settings), hardware_(hardware), jobs_(jobs), line_(line) {}
 
   std::vector<prometheus::MetricFamily> Collect() const override {
     Families out;
@@ -90,6 +91,15 @@ class Collector : public prometheus::Collectable {
       out.Add("tenant_idle_seconds", "The longest that one of the tenant's jobs has been idle.",
               labels, totals.idle_seconds);
     }
+    std::map<std::string, std::vector<uint32_t>> places;
+    for (const wire::JobSummary& waiter : line_.List({.administrator = true}))
+      places[waiter.tenant()].push_back(waiter.queue_position());
+    for (const auto& [tenant, own] : places) {
+      out.Add("tenant_queued", "The tenant's programs that wait to start.", {{"tenant", tenant}},
+              own.size());
+      out.Add("tenant_queue_position", "The place of the first of those, from 1.",
+              {{"tenant", tenant}}, own.front());
+    }
     out.Add("refusals_total", "Connections, jobs and allocations that were refused.", {},
             RefusalCount());
     return out.all;
@@ -99,6 +109,7 @@ class Collector : public prometheus::Collectable {
   const Settings& settings_;
   Hardware& hardware_;
   const JobTable& jobs_;
+  const WaitingLine& line_;
 };
 
 struct MetricsServer {
@@ -110,9 +121,9 @@ struct MetricsServer {
 
 absl::StatusOr<std::shared_ptr<void>> ServeMetrics(const std::string& address,
                                                    const Settings& settings, Hardware& hardware,
-                                                   const JobTable& jobs) {
+                                                   const JobTable& jobs, const WaitingLine& line) {
   auto server = std::make_shared<MetricsServer>();
-  server->collector = std::make_shared<Collector>(settings, hardware, jobs);
+  server->collector = std::make_shared<Collector>(settings, hardware, jobs, line);
   try {
     server->exposer = std::make_unique<prometheus::Exposer>(address);
   } catch (const std::exception&) {

@@ -4,7 +4,7 @@
 #include <grpcpp/impl/service_type.h>
 
 #include "daemon/auth/authority.h"
-#include "daemon/jobs/job_table.h"
+#include "daemon/jobs/waiting_line.h"
 
 namespace clutch::daemon {
 
@@ -12,6 +12,8 @@ struct Core {
   const Settings& settings;
   Hardware& hardware;
   JobTable& jobs;
+  Placement& placement;
+  WaitingLine& line;
   Authority& authority;
   // Starts warming a worker for a tenant that is likely to open a job.
   std::function<void(const std::string&)> expect_tenant;

@@ -1,9 +1,11 @@
-// The daemons and credentials that the environment names. An address is unix:PATH or HOST:PORT.
+// The daemons, devices and credentials that the environment names. An address is unix:PATH or
+// HOST:PORT.
 #pragma once
 
 #include <string>
 #include <vector>
 
+#include "absl/status/statusor.h"
 #include "proto/protocol.h"
 
 namespace clutch {
@@ -11,6 +13,13 @@ namespace clutch {
 // The entries of CLUTCH_SERVERS and of CLUTCH_CREDENTIALS.
 std::vector<std::string> ConfiguredAddresses();
 std::vector<std::string> CredentialFiles();
+
+// What CLUTCH_DEVICES says. With neither, it is all of them.
+struct DeviceChoice {
+  bool any = false;
+  std::vector<uint64_t> ids;
+};
+absl::StatusOr<DeviceChoice> ConfiguredDevices();
 
 inline std::string SystemAddress() { return std::string("unix:") + kSystemSocket; }
 inline bool IsLocal(const std::string& address) { return address.starts_with("unix:"); }

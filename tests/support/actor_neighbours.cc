@@ -127,14 +127,24 @@ void Hog(const Arguments& arguments) {
   } while (!InputClosed(20));
 }
 
+// MIB: takes buffers until one is refused, then that much memory of its own, and fills the buffers.
+void Glut(const Arguments& arguments) {
+  const Gpu gpu;
+  const Words piece = Iota(2 << 20);
+  std::vector<cl::Buffer> buffers;
+  while (ErrorOf([&] { buffers.emplace_back(gpu.context, 0, piece.size() * 4); }) == CL_SUCCESS) {
+  }
+  const Words own = Iota(std::stoul(arguments.at(0)) << 18);
+  for (const cl::Buffer& buffer : buffers)
+    gpu.queue.enqueueWriteBuffer(buffer, CL_TRUE, 0, piece.size() * 4, piece.data());
+  Say("filled", own.back());
+}
+
 }  // namespace
 
 Parts NeighbourParts() {
-  return {{"interleave", Interleave},
-          {"overtake", Overtake},
-          {"notebook", Notebook},
-          {"hold_svm", HoldSvm},
-          {"hog", Hog}};
+  return {{"interleave", Interleave}, {"overtake", Overtake}, {"notebook", Notebook},
+          {"hold_svm", HoldSvm},      {"hog", Hog},           {"glut", Glut}};
 }
 
 }  // namespace clutch::test

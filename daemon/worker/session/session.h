@@ -12,7 +12,7 @@ namespace clutch::worker {
 
 class Session {
  public:
-  // The devices take the ids 1, 2, ...
+  // The devices come in the order of their ids.
   Session(std::vector<Device> devices, Channel channel, DaemonLink& daemon);
 
   // Returns when the client leaves (OK), or with the cause that ends the job.

@@ -91,17 +91,20 @@ absl::StatusOr<wire::Catalog> DescribeDriver(const std::string& library, bool pr
 
 absl::StatusOr<std::vector<Device>> LoadDevices(const wire::WorkerSetup& setup) {
   std::vector<Device> devices;
-  for (const wire::WorkerSetup::Device& wanted : setup.devices()) {
+  for (uint64_t id = 0; const wire::WorkerSetup::Device& wanted : setup.devices()) {
+    ++id;
+    if (wanted.hidden()) continue;
     ASSIGN_OR_RETURN(const std::vector<gpu::Platform> platforms, gpu::OpenDriver(wanted.library()));
     std::vector<cl_device_id> offered;
     for (const gpu::Platform& platform : platforms) {
       offered.insert(offered.end(), platform.devices.begin(), platform.devices.end());
     }
-    if (wanted.position() >= offered.size()) {
+    const size_t position =
+        wanted.position() -
+        (offered.size() < wanted.driver_count() ? wanted.unreachable_before() : 0);
+    if (position >= offered.size())
       return absl::NotFoundError(wanted.library() + " no longer offers all its devices");
-    }
-    devices.push_back(
-        {devices.size() + 1, offered[wanted.position()], uint64_t{1} << devices.size()});
+    devices.push_back({id, offered[position], BitOf(id)});
     devices.back().discrete = wanted.discrete();
   }
   return devices;

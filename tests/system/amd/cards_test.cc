@@ -116,11 +116,12 @@ class Cards : public System {
     return count;
   }
 
-  bool StartWith(const Strings& drivers, const std::string& variables = "") {
+  bool StartWith(const Strings& drivers, const std::string& variables = "",
+                 const std::string& config = "") {
     Strings flags;
     for (const std::string& driver : drivers) flags.insert(flags.end(), {"--driver", driver});
-    return Start("[worker]\npaths = ['" + mock_ + "']\nenvironment = { LD_PRELOAD = '" + mock_ +
-                     "'" + variables + " }",
+    return Start(config + "\n[worker]\npaths = ['" + mock_ + "']\nenvironment = { LD_PRELOAD = '" +
+                     mock_ + "'" + variables + " }",
                  flags);
   }
 
@@ -130,6 +131,18 @@ class Cards : public System {
   const std::string mock_ = folder.path() / "libmock_amdgpu.so";
   bool mounted_ = false;
 };
+
+TEST_F(Cards, ASandboxHasOnlyTheNodesOfItsTenantsCards) {
+  Plug(0);
+  Plug(1, true);
+  ASSERT_TRUE(StartWith({kMesa}, "", "[tenant.default]\ndevices = [2]"));
+  Process client(Actor({"hold", "1"}));
+  ASSERT_TRUE(client.Await("holding")) << client.errors();
+  const fs::path nodes = WorkerOf(client) / "root/dev/dri";
+  EXPECT_EQ(CountEntries(nodes), 1U);
+  EXPECT_TRUE(fs::exists(nodes / fs::path(Devices()[1].at("render_node")).filename()));
+  EXPECT_EQ(Jobs().at(0).at("devices"), Json{2});
+}
 
 TEST_F(Cards, OneCardIsTheDefaultDeviceAndMesaCompilesForItInTheSandbox) {
   Plug(0);

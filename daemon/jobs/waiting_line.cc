@@ -1,0 +1,213 @@
+#include "daemon/jobs/waiting_line.h"
+
+#include <thread>
+
+#include "absl/cleanup/cleanup.h"
+#include "absl/strings/escaping.h"
+#include "proto/base/text.h"
+#include "proto/base/units.h"
+
+namespace clutch::daemon {
+namespace {
+
+constexpr std::chrono::milliseconds kLookPeriod{50};
+// Each holds one of the tenant's calls, and its jobs need the rest.
+constexpr int kMaxEntriesOfTenant = 384;
+
+}  // namespace
+
+// What jobs and reservations hold, and what earlier entries still wait for.
+struct WaitingLine::Room {
+  std::map<uint64_t, uint64_t> by_device;
+  std::map<std::string, uint64_t> by_tenant;
+  uint64_t awaited_devices = 0;
+  std::set<std::string> waiting_tenants;
+};
+
+absl::Status WaitingLine::CheckPossible(const Entry& entry, const Inventory& inventory) const {
+  const Quota quota = settings_.QuotaOf(entry.caller.tenant);
+  const uint64_t bytes = entry.request.memory_bytes();
+  const auto& named = entry.request.devices();
+  const auto could_serve = [&](const ServedDevice& device) {
+    return (quota.devices & worker::BitOf(device.summary.id())) && bytes <= device.capacity;
+  };
+  const std::string lacking =
+      "that this tenant may use" + (bytes != 0 ? " and that has " + FormatSize(bytes) : "");
+  if (!jobs_.admitting()) return absl::UnavailableError("the daemon is shutting down");
+  if (quota.jobs == 0 || settings_.Get()->max_jobs == 0)
+    return absl::ResourceExhaustedError("the limit on jobs is 0");
+  if (named.empty() && std::ranges::none_of(inventory.devices, could_serve))
+    return absl::NotFoundError("there is no device " + lacking);
+  for (const uint64_t id : named) {
+    if (id == 0 || id > inventory.devices.size() || !could_serve(inventory.devices[id - 1]))
+      return absl::NotFoundError(absl::StrCat("there is no device ", id, " ", lacking));
+  }
+  if (quota.memory && bytes * std::max(named.size(), 1) > *quota.memory)
+    return absl::ResourceExhaustedError("that is more memory than the tenant's quota of " +
+                                        FormatSize(*quota.memory));
+  return absl::OkStatus();
+}
+
+WaitingLine::Room WaitingLine::MeasureRoom(const Inventory& inventory) const {
+  Room room;
+  std::map<std::pair<std::string, uint64_t>, uint64_t> by_reservation;
+  for (const auto& job : jobs_.Running()) {
+    room.by_tenant[job->terms.caller.tenant] += job->ShownBytes();
+    for (const ServedDevice& device : inventory.devices) {
+      const uint64_t id = device.summary.id();
+      if (!job->Uses(id)) continue;
+      const uint64_t bytes = std::min(job->BytesFor(id), device.capacity);
+      room.by_device[id] += bytes;
+      by_reservation[{job->terms.reservation, id}] += bytes;
+    }
+  }
+  for (const Entry& entry : entries_) {
+    for (const uint64_t id : entry.reply.devices()) {
+      const uint64_t asked = entry.request.memory_bytes();
+      const uint64_t unused =
+          asked - std::min(asked, by_reservation[{entry.reply.reservation(), id}]);
+      room.by_device[id] += unused;
+      room.by_tenant[entry.caller.tenant] += unused;
+    }
+  }
+  return room;
+}
+
+// What holds back one tenant holds back no other. A device's memory goes to those who came first.
+void WaitingLine::Serve(Entry& entry, const Inventory& inventory, Room& room) {
+  const std::string& tenant = entry.caller.tenant;
+  const Quota quota = settings_.QuotaOf(tenant);
+  const uint64_t bytes = entry.request.memory_bytes();
+  const auto& named = entry.request.devices();
+  const uint64_t total = bytes * std::max(named.size(), 1);
+  if (!room.waiting_tenants.insert(tenant).second ||
+      (quota.memory && bytes != 0 && room.by_tenant[tenant] + total > *quota.memory))
+    return;
+  uint64_t wanted = 0;
+  uint64_t free = 0;
+  uint64_t cpus = 0;
+  for (const ServedDevice& device : inventory.devices) {
+    const uint64_t id = device.summary.id();
+    const uint64_t bit = worker::BitOf(id);
+    if (!(quota.devices & bit) || bytes > device.capacity ||
+        !(named.empty() || std::ranges::contains(named, id)))
+      continue;
+    wanted |= bit;
+    if (device.is_cpu) cpus |= bit;
+    if (bytes == 0 ||
+        (!(room.awaited_devices & bit) && room.by_device[id] + bytes <= device.capacity))
+      free |= bit;
+  }
+  // Whoever waits for any device would rather wait for a GPU.
+  if (named.empty() && wanted != cpus) wanted &= ~cpus;
+  free &= wanted;
+  JobTable::Slot slot = jobs_.TakeSlot(tenant);
+  if (!slot) return;
+  if (named.empty() ? free == 0 : free != wanted) {
+    room.awaited_devices |= wanted;
+    return;
+  }
+  entry.slot = std::move(slot);
+  entry.reply.Clear();
+  entry.reply.set_reservation(absl::BytesToHexString(NewTicket()));
+  *entry.reply.mutable_devices() = named;
+  if (named.empty()) entry.reply.add_devices(placement_.Place(tenant, free));
+  for (const uint64_t id : entry.reply.devices()) room.by_device[id] += bytes;
+  room.by_tenant[tenant] += total;
+  room.waiting_tenants.erase(tenant);
+}
+
+void WaitingLine::Advance() {
+  advanced_ = Job::Clock::now();
+  if (std::ranges::all_of(entries_, [](const Entry& entry) { return entry.slot != nullptr; }))
+    return;
+  const std::shared_ptr<const Inventory> inventory = hardware_.inventory();
+  Room room = MeasureRoom(*inventory);
+  uint32_t position = 0;
+  for (Entry& entry : entries_) {
+    if (entry.slot) continue;
+    entry.failure.Update(CheckPossible(entry, *inventory));
+    if (!entry.failure.ok()) continue;
+    Serve(entry, *inventory, room);
+    if (!entry.slot) entry.reply.set_position(++position);
+  }
+}
+
+absl::Status WaitingLine::Wait(const Caller& caller, const wire::WaitRequest& request,
+                               const std::function<bool(const wire::WaitReply&)>& tell) {
+  if (std::cmp_greater(request.devices_size(), worker::kMaxDevices))
+    return absl::InvalidArgumentError("no daemon has that many devices");
+  MutexLock lock(mutex_);
+  if (std::ranges::count(entries_, caller.tenant, [](const Entry& entry) {
+        return entry.caller.tenant;
+      }) >= kMaxEntriesOfTenant)
+    return absl::ResourceExhaustedError(
+        absl::StrCat("a tenant can have ", kMaxEntriesOfTenant, " programs under --wait"));
+  const auto entry = entries_.insert(entries_.end(), {jobs_.NewId(), caller, request});
+  const absl::Cleanup leave = [&]() REQUIRES_LOCK(mutex_) { entries_.erase(entry); };
+  Advance();
+  for (bool stays = true; stays && entry->failure.ok() && jobs_.admitting();) {
+    const wire::WaitReply reply = entry->reply;
+    lock.Unlock();
+    stays = tell(reply);
+    if (stays) std::this_thread::sleep_for(kLookPeriod);
+    lock.Lock();
+    if (Job::Clock::now() - advanced_ >= kLookPeriod) Advance();
+  }
+  return jobs_.admitting() ? entry->failure : absl::UnavailableError("the daemon is shutting down");
+}
+
+JobTable::Slot WaitingLine::SlotFor(const Caller& caller, const std::string& reservation) {
+  MutexLock lock(mutex_);
+  Advance();
+  // The program's previous job may be on its way out.
+  const auto is_leaving = [&](const auto& job) {
+    return job->terms.reservation == reservation && job->ending();
+  };
+  for (const auto deadline = Job::Clock::now() + std::chrono::seconds(2);
+       Job::Clock::now() < deadline;) {
+    const auto entry = std::ranges::find_if(entries_, [&](const Entry& one) {
+      return one.slot && one.caller.tenant == caller.tenant &&
+             one.reply.reservation() == reservation;
+    });
+    if (entry == entries_.end()) break;
+    const bool leaving = std::ranges::any_of(jobs_.Running(), is_leaving);
+    if (entry->slot.use_count() == 1) return entry->slot;
+    if (!leaving) break;
+    lock.Unlock();
+    std::this_thread::sleep_for(std::chrono::milliseconds(5));
+    lock.Lock();
+  }
+  return nullptr;
+}
+
+std::vector<wire::JobSummary> WaitingLine::List(const Caller& caller) const {
+  const MutexLock lock(mutex_);
+  std::vector<wire::JobSummary> listed;
+  for (const Entry& entry : entries_) {
+    if (entry.slot || !entry.failure.ok() || !caller.MaySee(entry.caller.tenant)) continue;
+    wire::JobSummary& summary = listed.emplace_back(SummaryOf(entry.id, entry.caller));
+    summary.set_command(ShownCommand(entry.request.command().substr(0, 1024)));
+    *summary.mutable_devices() = entry.request.devices();
+    summary.set_state("queued");
+    summary.set_queue_position(entry.reply.position());
+    summary.set_memory_bytes(entry.request.memory_bytes());
+    summary.set_age_seconds(Seconds(Job::Clock::now() - entry.since));
+    summary.set_waited_seconds(summary.age_seconds());
+  }
+  return listed;
+}
+
+int WaitingLine::Dismiss(const std::function<bool(uint64_t, const Caller&)>& matches,
+                         const std::string& reason) {
+  const MutexLock lock(mutex_);
+  int dismissed = 0;
+  for (Entry& entry : entries_) {
+    if (!matches(entry.id, entry.caller)) continue;
+    entry.failure.Update(absl::AbortedError(reason));
+    ++dismissed;
+  }
+  return dismissed;
+}
+
+}  // namespace clutch::daemon
