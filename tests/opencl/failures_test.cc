@@ -194,6 +194,12 @@ TEST_F(Failures, WhatIsKeptForReuseNeverFillsTheDevice) {
   EXPECT_CL_ERROR(CL_SUCCESS, cl::Buffer(context, 0, total - total / 32));
 }
 
+TEST_F(Failures, ABufferThatIsReleasedWhileItIsClearedLeavesRoomForTheNext) {
+  const size_t bytes = device.getInfo<CL_DEVICE_GLOBAL_MEM_SIZE>() / 16 * 9;
+  SetFaults(*this, "clEnqueueFillBuffer times=1 delay=100");
+  for (int i = 0; i < 2; ++i) EXPECT_CL_ERROR(CL_SUCCESS, cl::Buffer(context, 0, bytes));
+}
+
 TEST_F(Failures, AFullDeviceRefusesMemoryAndTakesItOnceThereIsRoom) {
   const size_t bytes = device.getInfo<CL_DEVICE_GLOBAL_MEM_SIZE>() / 16 * 9;
   cl::Buffer first(context, 0, bytes);

@@ -106,7 +106,7 @@ TEST_F(Swap, ACopyThatFailsMidwayLosesNothing) {
 }
 
 TEST_F(Swap, RoomIsMadeWhenTheDriverHasLessThanTheAccountsSay) {
-  ASSERT_TRUE(StartSmall("", "clEnqueueFillBuffer size=3145728 times=1 refuse=-4"));
+  ASSERT_TRUE(StartSmall("", "clEnqueueFillBuffer size=3145728 times=2 refuse=-4"));
   const auto notebook = Notebook(20);
   Process newcomer(Actor({"blank", "3145728"}));
   EXPECT_EQ(newcomer.Finish(), 0) << newcomer.errors();

@@ -197,6 +197,17 @@ absl::Status Lanes::Flush() {
   return NowNs() - flush_fails_since_ns_ > kLongestFlushFailureNs ? flushed : absl::OkStatus();
 }
 
+std::chrono::nanoseconds Lanes::DistanceToAnEnd() const {
+  const uint64_t now = NowNs();
+  uint64_t nearest = INT64_MAX;
+  for (const auto& lane : busy_) {
+    if (lane->running.empty() || lane->blocked) continue;
+    const uint64_t end = lane->first_since_ns + lane->running.front().stats->typical_ns;
+    nearest = std::min(nearest, std::max(end, now) - std::min(end, now));
+  }
+  return std::chrono::nanoseconds(nearest);
+}
+
 bool Lanes::Waits(const Command& command) const {
   if (command.after_lane == 0) return false;
   const auto other = std::ranges::find(busy_, command.after_lane, &Lane::id);

@@ -39,6 +39,8 @@ class Lanes {
   int ArmWaker();
   static void ClearWaker();
 
+  // How far now is from when a running command should end, going by its usual time.
+  std::chrono::nanoseconds DistanceToAnEnd() const;
   uint64_t running() const { return running_; }
   uint64_t unreported() const { return reporter_.waiting(); }
   // A report is waiting for room in the channel.

@@ -15,6 +15,8 @@ constexpr uint64_t kPacedBacklogNs = 5'000'000;
 constexpr uint64_t kRunsToKnowAKernel = 4;
 // A job keeps its turn over a pause that is shorter than a switch.
 constexpr uint64_t kLingerNs = 150'000;
+// After a wait for the turn, the program has gone to sleep and is slower to come back.
+constexpr uint64_t kFirstLingerNs = 500'000;
 
 size_t BytesOf(const wire::Request& request, std::span<const char> payload) {
   return request.ByteSizeLong() + payload.size();
@@ -132,14 +134,15 @@ void Pacer::Publish() {
   const uint64_t computing = status.computing_devices;
   uint64_t wanted = computing | (AwaitedDevices(true) & ~status.swapping_devices);
   if (reports && (wanted_ & ~wanted) != 0 &&
-      (!lingering() || NowNs() - idle_since_ns_ < kLingerNs)) {
+      (!lingering() || NowNs() - idle_since_ns_ < (has_waited_ ? kFirstLingerNs : kLingerNs))) {
     if (!lingering()) idle_since_ns_ = NowNs();
     wanted |= wanted_;
-  } else {
-    idle_since_ns_ = 0;
+  } else if (std::exchange(idle_since_ns_, 0) != 0) {
+    has_waited_ = false;
   }
   const uint64_t stalled = wanted & status.held_devices & ~computing;
   const bool newly_stalled = (stalled & ~std::exchange(stalled_, stalled)) != 0;
+  has_waited_ |= stalled != 0;
   const bool changed = std::exchange(wanted_, wanted) != wanted;
   if (changed) status.wanted_devices.store(wanted, std::memory_order_release);
   if (newly_stalled || (changed && reports)) daemon_.Wake();

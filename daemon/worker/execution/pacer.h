@@ -67,6 +67,7 @@ class Pacer {
   // Those of them where it is not its turn, and the driver has none of its work.
   uint64_t stalled_ = 0;
   uint64_t idle_since_ns_ = 0;
+  bool has_waited_ = false;
 };
 
 }  // namespace clutch::worker

@@ -26,11 +26,23 @@ bool LacksMemory(const absl::Status& status) {
          code == CL_OUT_OF_HOST_MEMORY;
 }
 
+// Returns whether that may have freed any of a device's memory.
+bool FreeWhatIsReleased(Scope& scope) {
+  bool freed = scope.spares.DropAll();
+  if (!scope.claim || !scope.claim->allowed) return freed;
+  // The driver keeps a buffer that is being cleared.
+  scope.objects.ForEach<Context>([&](uint64_t, const Context& context) {
+    for (const auto& [device, queue] : context.upkeep_queues)
+      freed |= queue && queue.api().clFinish(queue.get()) == CL_SUCCESS;
+  });
+  return freed;
+}
+
 template <typename Request>
 absl::Status Add(const Request& request, Scope& scope) {
   if (!scope.repeated) RETURN_IF_ERROR(scope.objects.Claim(request.id()));
   auto object = Create(request, scope);
-  if (gpu::ClCode(object.status()) == CL_MEM_OBJECT_ALLOCATION_FAILURE && scope.spares.DropAll())
+  if (gpu::ClCode(object.status()) == CL_MEM_OBJECT_ALLOCATION_FAILURE && FreeWhatIsReleased(scope))
     object = Create(request, scope);
   if (object.ok()) {
     scope.objects.Put(request.id(), *std::move(object));
@@ -166,7 +178,8 @@ bool Session::Wait(Channel::Snapshot seen) {
 }
 
 // Callbacks wake the worker, but some drivers make them late, or not at all after a failure. So it
-// also looks now and then: less often the longer a command has run, unless more is waiting for it.
+// also looks now and then: less often the longer a command has run, unless it is due to end or more
+// is waiting for it.
 std::chrono::microseconds Session::NextNap() {
   const bool running = lanes_.running() != 0;
   const bool yielding = has_gpu_ && running && daemon_.status().held_devices != 0;
@@ -176,6 +189,9 @@ std::chrono::microseconds Session::NextNap() {
                                                : has_gpu_                   ? 10ms
                                                                             : 100ms);
   if (pacer_.lingering()) return 100us;
+  if (running && has_gpu_)
+    return std::clamp(duration_cast<std::chrono::microseconds>(lanes_.DistanceToAnEnd() / 4), 20us,
+                      nap_);
   if (running) return nap_;
   return spares_.empty() && pacer_.empty() && daemon_.status().ask.number == 0 ? -1us : 100ms;
 }
