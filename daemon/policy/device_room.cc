@@ -2,10 +2,10 @@
 
 #include <algorithm>
 #include <cmath>
+#include <tuple>
 #include <utility>
 #include <vector>
 
-#include <tuple>
 #include "absl/strings/str_cat.h"
 #include "proto/base/units.h"
 
@@ -18,6 +18,9 @@ constexpr double kTurnPerMove = 10;
 constexpr double kFirstPatience = 2;
 constexpr double kLongestWaitForNew = 60;
 constexpr double kLongestWaitForRelease = 2;
+// A worker that does not use its room may be stopped. The others then go ahead for a while.
+constexpr double kLongestUnusedGrant = 5;
+constexpr double kPassedOverFor = 20;
 constexpr double kCeilingLasts = 10;
 
 uint64_t Less(uint64_t bytes, uint64_t by) { return bytes - std::min(bytes, by); }
@@ -46,7 +49,8 @@ class DeviceRoom::Round {
     std::vector<Occupant*> askers;
     for (Occupant& job : jobs_) {
       job.allowance = job.resident;
-      if (job.ask.number != 0 && !RecordOf(job).refused) askers.push_back(&job);
+      if (job.ask.number != 0 && !RecordOf(job).refused && !IsPassedOver(job))
+        askers.push_back(&job);
     }
     std::ranges::sort(askers, {}, [&](const Occupant* job) {
       return std::tuple(!IsMoving(*job), !HasTurn(*job), RecordOf(*job).asked_at);
@@ -54,7 +58,13 @@ class DeviceRoom::Round {
     if (askers.empty() || !IsMoving(*askers.front())) room_.move_.reset();
     for (Occupant* job : askers) {
       Serve(*job);
-      RecordOf(*job).refused = !job->refusal.empty();
+      Record& record = RecordOf(*job);
+      record.refused = !job->refusal.empty();
+      if (job->allowance < job->ask.least) {
+        record.granted_at.reset();
+      } else if (!record.granted_at) {
+        record.granted_at = now_;
+      }
     }
     for (Occupant& job : jobs_) {
       if (!job.limit) RecordOf(job).told_at.reset();
@@ -71,6 +81,9 @@ class DeviceRoom::Round {
   void StartMove(const Occupant& job) {
     if (!room_.move_) room_.move_ = {job.job, now_};
   }
+  bool IsPassedOver(const Occupant& job) const {
+    return now_ - RecordOf(job).granted_at.value_or(now_) > kLongestUnusedGrant;
+  }
   bool HasTurn(const Occupant& job) const {
     return now_ < RecordOf(job).turn_ends && now_ - job.active_at < kIdleAfter;
   }
@@ -86,6 +99,10 @@ class DeviceRoom::Round {
     } else if (std::exchange(record.told_at, std::nullopt)) {
       record.times_stuck = 0;
     }
+    if (std::exchange(record.resident, job.resident) != job.resident ||
+        record.ask != job.ask.number ||
+        now_ - record.granted_at.value_or(now_) > kLongestUnusedGrant + kPassedOverFor)
+      record.granted_at.reset();
     if (std::exchange(record.ask, job.ask.number) == job.ask.number) return;
     if (const std::optional<Move> move = room_.move_; move && move->job == job.job) {
       // A job that grows during its turn does not make that longer.
@@ -142,7 +159,8 @@ class DeviceRoom::Round {
     const bool returns = job.swapped != 0;
     if (wanted == 0) return;
     if (room_.move_ && !IsMoving(job)) return void(someone_waits_ = true);
-    if (!terms_.discrete && granted_ + wanted > terms_.host_spare)
+    // A small job runs even where the host is down to its reserve.
+    if (!terms_.discrete && granted_ + wanted > terms_.host_spare && job.ask.wanted > margin())
       return Refuse(job, absl::StrCat("the host has only ", FormatSize(terms_.host_spare),
                                       " of memory to spare"));
     const bool fits = taken() + wanted <= usable_;
@@ -223,9 +241,10 @@ class DeviceRoom::Round {
   }
 
   void Refuse(Occupant& job, const std::string& cause) {
-    const auto releases = [&](const Occupant& other) { return &other != &job && other.releasing; };
-    if (now_ - RecordOf(job).asked_at < kLongestWaitForRelease &&
-        std::ranges::any_of(jobs_, releases)) {
+    uint64_t released = 0;
+    for (const Occupant& other : jobs_) released += &other != &job ? other.releasing : 0;
+    if (now_ - RecordOf(job).asked_at < kLongestWaitForRelease && released != 0 &&
+        taken() + Less(job.ask.wanted, job.resident) <= usable_ + released) {
       someone_waits_ = true;
     } else {
       job.refusal = cause;

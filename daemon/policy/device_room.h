@@ -37,8 +37,8 @@ struct Occupant {
   uint64_t swapped = 0;
   uint64_t largest = 0;
   double active_at = 0;
-  // Some of its memory will be free in a moment.
-  bool releasing = false;
+  // So much will be free in a moment.
+  uint64_t releasing = 0;
   Ask ask;
 
   // What is decided.
@@ -68,6 +68,9 @@ class DeviceRoom {
     uint64_t ask = 0;
     double asked_at = 0;
     bool refused = false;
+    // Since when it has had room for its ask, and has not used it.
+    std::optional<double> granted_at;
+    uint64_t resident = 0;
     double turn_ends = 0;
     // Since when it has been told to shrink, and has not.
     std::optional<double> told_at;

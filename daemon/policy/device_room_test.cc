@@ -68,7 +68,7 @@ struct RoomUser {
   Occupant state;
   std::vector<uint64_t> here, fixed, away;
   uint64_t new_bytes = 0, asks = 0;
-  bool wants_device = false, restless = false, new_is_fixed = false;
+  bool wants_device = false, restless = false, new_is_fixed = false, stopped = false;
   int work = 0, moves = 0, refused = 0, stranded = 0;
 };
 
@@ -90,7 +90,7 @@ struct RoomSimulation {
     uint64_t swapped = 0;
     for (size_t i = 0; i < users.size(); ++i) {
       users[i].state = all[i];
-      users[i].Step(now);
+      if (!users[i].stopped) users[i].Step(now);
       resident += users[i].state.resident;
       swapped += users[i].state.swapped;
     }
@@ -151,6 +151,25 @@ TEST(DeviceRoom, BusyJobsThatDoNotFitTogetherSpendTheirTimeWorking) {
     EXPECT_GT(user.work, kTicks / 4);
     EXPECT_EQ(user.refused + user.stranded, 0);
   }
+}
+
+TEST(DeviceRoom, AWorkerThatStopsOnItsWayBackHoldsNobodyUpForGood) {
+  RoomSimulation device(3, {1024 * kMib, true, 4096 * kMib, UINT64_MAX});
+  const auto run = [&](RoomUser& user, uint64_t new_bytes, int ticks) {
+    user.new_bytes = new_bytes;
+    user.wants_device = true;
+    for (int tick = 0; tick < ticks; ++tick) device.Tick();
+  };
+  RoomUser& sleeper = device.users[0];
+  run(sleeper, 600 * kMib, 100);
+  run(device.users[1], 600 * kMib, 100);
+  run(sleeper, 0, 1);
+  sleeper.stopped = true;
+  run(device.users[2], kMib, 700);
+  EXPECT_EQ(device.users[2].work, 1);
+  sleeper.stopped = false;
+  run(sleeper, 0, 2500);
+  EXPECT_EQ(sleeper.work, 2);
 }
 
 TEST(DeviceRoom, TheHostIsNotRunOut) {

@@ -3,6 +3,7 @@
 
 #include <gtest/gtest.h>
 
+#include <cmath>
 #include <deque>
 #include <random>
 
@@ -26,14 +27,14 @@ struct SimulatedJob {
     if (fault == Fault::kLying) ++progress;
     if (fault != Fault::kNone) return;
     if (unsent == 0 && driver.empty() && now >= resumes_at) {
-      unsent = kernels;
+      unsent = tries_first ? 1 : kernels;
       began = now;
     }
     const auto has_enough = [&] {
       return permit.paced && static_cast<double>(driver.size()) * kernel > 5e-3;
     };
     for (; unsent != 0 && !permit.held && !has_enough(); --unsent, ++launches)
-      driver.push_back(kernel);
+      driver.push_back(tries_first ? kStep : kernel);
   }
 
   void Compute(double seconds) {
@@ -43,8 +44,8 @@ struct SimulatedJob {
     driver.pop_front();
     ++progress;
     if (unsent != 0 || !driver.empty()) return;
-    latencies.push_back(now - began);
-    resumes_at = now + pause;
+    if (!tries_first) latencies.push_back(now - began);
+    resumes_at = std::exchange(tries_first, false) ? std::floor(now) + 1 : now + pause;
     lingers_until = now + 150e-6;
   }
 
@@ -56,6 +57,8 @@ struct SimulatedJob {
   Priority priority = Priority::kNormal;
   // It claims to be computing for ever, and only a liar's worker seems to get on.
   Fault fault = Fault::kNone;
+  // It runs one brief kernel, and begins at the next full second.
+  bool tries_first = false;
 
   Permit permit = {true, true, true};
   std::deque<double> driver;
@@ -148,8 +151,10 @@ TEST(DeviceShare, AJobAloneIsNeitherHeldNorPacedAndReportsNothing) {
 
 TEST(DeviceShare, ALightUserWaitsForOneSliceOfTheDriverAtMost) {
   for (const double kernel : {0.3e-3, 2e-3, 17e-3, 50e-3}) {
-    SimulatedJobs jobs = Simulated(
-        {{"light", 0.2e-3, 5, 0.019}, {"a", kernel}, {"b", kernel}, {"c", kernel}, {"d", kernel}});
+    SimulatedJobs jobs = {
+        {"light", 0.2e-3, 5, 0.019}, {"a", kernel}, {"b", kernel}, {"c", kernel}, {"d", kernel}};
+    for (SimulatedJob& job : jobs) job.tries_first = true;
+    jobs = Simulated(jobs, 5);
     std::vector<double>& latencies = jobs.front().latencies;
     std::ranges::sort(latencies);
     EXPECT_LT(latencies.at(latencies.size() * 99 / 100), 4e-3) << kernel;

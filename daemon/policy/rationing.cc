@@ -21,7 +21,9 @@ Occupant ReadOccupant(const Job& job, const ServedDevice& device, bool anyone_as
                        .resident = std::min<uint64_t>(status.resident_bytes, most),
                        .active_at = static_cast<double>(job.active_ns) / 1e9};
   const bool ending = anyone_asks && job.ending();
-  occupant.releasing = ending || page.spare_bytes != 0;
+  // What an ending job has on the host makes room too.
+  occupant.releasing =
+      ending ? device.capacity : std::min<uint64_t>(page.spare_bytes, occupant.resident);
   if (ending) return occupant;
   occupant.movable = std::min<uint64_t>(status.movable_bytes, occupant.resident);
   occupant.swapped = std::min<uint64_t>(status.swapped_bytes, most);

@@ -9,14 +9,15 @@ namespace clutch::daemon {
 namespace {
 
 // A turn, and the longest wait for its commands to end. Together they stay under 0.1 s.
-constexpr double kSlice = 0.01;
-constexpr double kLongestDrain = 0.075;
+constexpr double kSlice = 0.015;
+constexpr double kLongestDrain = 0.07;
 // Both, before an intermittent job. It would otherwise wait out a long kernel after each pause.
 constexpr double kBriefWait = 0.002;
 
 constexpr double kLoadMemory = 0.1;
 constexpr double kHeavyAbove = 0.45;
 constexpr double kLightBelow = 0.3;
+constexpr double kRestingBelow = 0.1;
 // Of a tenant's light jobs together; and of all of them, for the holder to pause for them.
 constexpr double kMaxLightLoad = 0.5;
 // Before that many, nothing is known of how long a job's kernels take.
@@ -80,6 +81,7 @@ void Turns::Classify() {
   for (auto& [id, record] : records_) {
     if (!record.job->wants) record.burst = 0;
     record.heavy = record.load > (record.heavy ? kLightBelow : kHeavyAbove);
+    if (!record.job->wants && record.load < kRestingBelow) record.intermittent = false;
     record.light = !record.heavy && record.burst < kSlice && !(turn_ && turn_->job == id) &&
                    record.job->launches >= kLaunchesToBeLight &&
                    record.tenant->light_load + record.load < kMaxLightLoad;

@@ -41,7 +41,7 @@ class Turns {
     double burst = 0;
     bool heavy = false;
     bool light = false;
-    // It gave up its last turn early.
+    // It gave up its last turn early, and has not gone idle since.
     bool intermittent = false;
     // It has outstayed a turn, or not used one, and done nothing since. Nobody waits for it.
     bool stale = false;
