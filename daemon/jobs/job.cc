@@ -6,6 +6,7 @@
 #include <sys/socket.h>
 
 #include "absl/strings/ascii.h"
+#include "daemon/worker/abi/prompt_thread.h"
 #include "gpu-backend/amd/process_memory.h"
 #include "proto/base/text.h"
 #include "proto/base/units.h"
@@ -91,6 +92,7 @@ void Job::Apply(const Quota& quota) {
 }
 
 void Job::Supervise(const Hooks& hooks) {
+  worker::WakePromptly();
   bool worker_speaks = true;
   while (!end_reason()) {
     pollfd watched[] = {{worker_speaks ? worker_->control() : -1, POLLIN},

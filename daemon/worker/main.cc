@@ -1,4 +1,5 @@
 // clutch-worker: holds one job's driver objects. Only clutchd starts it.
+#include "daemon/worker/abi/prompt_thread.h"
 #include "daemon/worker/session/session.h"
 #include "daemon/worker/session/startup.h"
 #include "proto/base/text.h"
@@ -43,6 +44,7 @@ absl::Status Work(DaemonLink& daemon) {
   RETURN_IF_ERROR(daemon.Receive(kForever, &fds).status());
   ASSIGN_OR_RETURN(Channel channel, Channel::Open(std::move(fds)));
   Session session(std::move(devices), std::move(channel), daemon);
+  WakePromptly();
   Exit(daemon, session.Run());
 }
 
