@@ -14,7 +14,7 @@ class Swap : public System {
                  {"--driver", Prefix() / "libsim_gpu.so"});
   }
 
-  std::unique_ptr<Process> Notebook(Command command) const {
+  std::unique_ptr<Process> Notebook(const Command& command) const {
     auto process = std::make_unique<Process>(command);
     EXPECT_TRUE(process->Await("used 1")) << process->output() << process->errors();
     return process;
