@@ -1,4 +1,5 @@
 #include <CLI/CLI.hpp>
+
 #include <clocale>
 
 #include "cli/commands/commands.h"

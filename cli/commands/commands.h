@@ -1,11 +1,11 @@
 // The subcommands. `json` asks for output for programs.
 #pragma once
 
+#include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
-#include <cstdint>
-#include <optional>
 #include "absl/status/status.h"
 
 namespace clutch::cli {

@@ -1,8 +1,8 @@
 #include "client/platform/platform.h"
 
 #include <algorithm>
-
 #include <map>
+
 #include "absl/strings/match.h"
 #include "client/platform/capabilities.h"
 #include "client/platform/selection.h"

@@ -1,16 +1,16 @@
 // The daemon's settings. docs/configuration.md describes each.
 #pragma once
 
+#include <array>
 #include <chrono>
+#include <functional>
 #include <map>
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
-#include <array>
-#include <functional>
-#include <set>
 #include "absl/status/statusor.h"
 
 namespace clutch::daemon {

@@ -1,13 +1,13 @@
 #include "daemon/devices/sandbox_plan.h"
 
+#include <CL/cl_ext.h>
 #include <sys/stat.h>
 #include <sys/sysmacros.h>
+#include <unistd.h>
 
 #include <filesystem>
 #include <set>
 
-#include <CL/cl_ext.h>
-#include <unistd.h>
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "daemon/devices/driver_files.h"

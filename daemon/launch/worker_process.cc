@@ -1,9 +1,9 @@
 #include "daemon/launch/worker_process.h"
 
-#include <sys/wait.h>
-
 #include <linux/sockios.h>
 #include <sys/ioctl.h>
+#include <sys/wait.h>
+
 #include "absl/strings/ascii.h"
 #include "daemon/launch/host_memory.h"
 #include "daemon/launch/kernel_files.h"

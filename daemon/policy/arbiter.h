@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cmath>
+
 #include "daemon/jobs/job_table.h"
 #include "daemon/policy/device_share.h"
 #include "daemon/policy/rationing.h"

@@ -16,7 +16,7 @@ constexpr double kSwitch = 150e-6;
 
 // A program and its worker. It launches kernels, waits for them all and pauses, again and again.
 struct SimulatedJob {
-  enum class Fault { kNone, kStopped, kLying };
+  enum class Fault { kNone, kStopped, kHidingItsTime, kLying };
 
   bool wants() const {
     return fault != Fault::kNone || unsent != 0 || !driver.empty() || now < lingers_until;
@@ -109,7 +109,8 @@ class SimulatedDevice {
   void Compute() {
     const auto busy = static_cast<double>(std::ranges::count_if(jobs_, Computes));
     for (SimulatedJob& job : jobs_) {
-      if (Computes(job)) job.used += kStep / busy;
+      if (Computes(job) && job.fault != SimulatedJob::Fault::kHidingItsTime)
+        job.used += kStep / busy;
       if (!takes_turns_ && !job.driver.empty()) job.Compute(kStep / busy);
     }
     if (!takes_turns_) return;
@@ -186,10 +187,11 @@ TEST(DeviceShare, AJobThatPausesDoesNotWaitOutLongKernels) {
 }
 
 TEST(DeviceShare, AStoppedOrLyingHolderStallsNobodyForLong) {
-  for (const auto fault : {SimulatedJob::Fault::kStopped, SimulatedJob::Fault::kLying}) {
+  for (const auto fault : {SimulatedJob::Fault::kStopped, SimulatedJob::Fault::kHidingItsTime,
+                           SimulatedJob::Fault::kLying}) {
     const SimulatedJobs jobs = Simulated({{.tenant = "a", .fault = fault}, {"b"}});
     EXPECT_LT(jobs.back().longest_stall, 0.1);
-    EXPECT_GT(jobs.back().work, 4 * (fault == SimulatedJob::Fault::kStopped ? 0.9 : 0.45));
+    EXPECT_GT(jobs.back().work, 4 * (fault == SimulatedJob::Fault::kLying ? 0.45 : 0.9));
   }
 }
 

@@ -56,6 +56,7 @@ void Turns::Review(std::span<Contender* const> jobs, double now, bool outranked)
 
 void Turns::Account(std::span<Contender* const> jobs, double now, double elapsed) {
   for (Record& record : records_ | std::views::values) record.job = nullptr;
+  const auto computing = static_cast<double>(std::ranges::count(jobs, true, &Demand::computes));
   for (Contender* job : jobs) {
     auto tenant = tenants_.find(job->tenant);
     if (tenant == tenants_.end()) tenant = tenants_.emplace(job->tenant, Tenant{floor_}).first;
@@ -64,8 +65,11 @@ void Turns::Account(std::span<Contender* const> jobs, double now, double elapsed
     record.tenant = &tenant->second;
     record.tenant->seen_at = now;
     record.tenant->light_load = 0;
+    // Others wait for the clock of a stale job that computes, so that must run whatever it claims.
+    const double used =
+        record.stale && job->computes ? std::max(job->used, elapsed / computing) : job->used;
     record.tenant->clock =
-        std::max(record.tenant->clock + job->used / job->weight, floor_ - kCredit / job->weight);
+        std::max(record.tenant->clock + used / job->weight, floor_ - kCredit / job->weight);
     if (std::exchange(record.progress, job->progress) != job->progress) record.stale = false;
     if (record.waited || elapsed <= 0) continue;
     const double load = record.reported ? record.wanted : job->used / elapsed;

@@ -3,8 +3,8 @@
 #include <sys/mman.h>
 
 #include <algorithm>
-
 #include <array>
+
 #include "absl/cleanup/cleanup.h"
 #include "absl/functional/function_ref.h"
 #include "gpu-backend/opencl/driver.h"

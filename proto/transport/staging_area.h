@@ -10,8 +10,8 @@
 #pragma once
 
 #include <atomic>
-
 #include <optional>
+
 #include "proto/protocol.h"
 #include "proto/transport/ring.h"
 #include "proto/transport/shared_memory.h"

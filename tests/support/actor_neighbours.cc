@@ -1,7 +1,7 @@
 #include <atomic>
 #include <csignal>
-
 #include <random>
+
 #include "tests/support/actor.h"
 
 namespace clutch::test {

@@ -1,9 +1,10 @@
 // A daemon of the test's own, and the commands that use it.
 #pragma once
 
+#include <nlohmann/json.hpp>
+
 #include <filesystem>
 #include <memory>
-#include <nlohmann/json.hpp>
 
 #include "proto/base/files.h"
 #include "tests/support/process.h"

@@ -1,5 +1,6 @@
 // Turns, priorities and the accounts of time. daemon/policy has simulations of the policies.
 #include <grp.h>
+
 #include "tests/system/fixture.h"
 
 namespace clutch::test {

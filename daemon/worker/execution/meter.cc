@@ -1,5 +1,6 @@
-#include "daemon/worker/execution/meter.h"
 #include <bit>
+
+#include "daemon/worker/execution/meter.h"
 
 namespace clutch::worker {
 namespace {

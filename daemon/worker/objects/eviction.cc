@@ -1,8 +1,8 @@
 #include "daemon/worker/objects/eviction.h"
 
 #include <algorithm>
-
 #include <ranges>
+
 #include "absl/container/flat_hash_set.h"
 #include "daemon/worker/objects/clearing.h"
 #include "daemon/worker/objects/contents.h"
