@@ -191,7 +191,7 @@ TEST(DeviceShare, AStoppedOrLyingHolderStallsNobodyForLong) {
                            SimulatedJob::Fault::kLying}) {
     const SimulatedJobs jobs = Simulated({{.tenant = "a", .fault = fault}, {"b"}});
     EXPECT_LT(jobs.back().longest_stall, 0.1);
-    EXPECT_GT(jobs.back().work, 4 * (fault == SimulatedJob::Fault::kLying ? 0.45 : 0.9));
+    EXPECT_GT(jobs.back().work, 4 * (fault == SimulatedJob::Fault::kStopped ? 0.9 : 0.45));
   }
 }
 
