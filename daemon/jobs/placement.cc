@@ -36,7 +36,7 @@ std::map<uint64_t, double> Placement::LoadsOf(const Inventory& inventory, uint64
         });
         if (kept != promises_.end()) promises_.erase(kept);
       }
-      if (job->ending()) continue;
+      if (!(devices & worker::BitOf(id)) || job->ending()) continue;
       const uint64_t active_ns = job->active_ns;
       load += worker::NowNs() - active_ns < kIdleAfterNs ? 1 : kIdleJobLoad;
       load += std::min(

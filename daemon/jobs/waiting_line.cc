@@ -14,6 +14,10 @@ constexpr std::chrono::milliseconds kLookPeriod{50};
 // Each holds one of the tenant's calls, and its jobs need the rest.
 constexpr int kMaxEntriesOfTenant = 384;
 
+bool CouldServe(const ServedDevice& device, const Quota& quota, uint64_t bytes) {
+  return (quota.devices & worker::BitOf(device.summary.id())) && bytes <= device.capacity;
+}
+
 }  // namespace
 
 // What jobs and reservations hold, and what earlier entries still wait for.
@@ -29,7 +33,7 @@ absl::Status WaitingLine::CheckPossible(const Entry& entry, const Inventory& inv
   const uint64_t bytes = entry.request.memory_bytes();
   const auto& named = entry.request.devices();
   const auto could_serve = [&](const ServedDevice& device) {
-    return (quota.devices & worker::BitOf(device.summary.id())) && bytes <= device.capacity;
+    return CouldServe(device, quota, bytes);
   };
   const std::string lacking =
       "that this tenant may use" + (bytes != 0 ? " and that has " + FormatSize(bytes) : "");
@@ -89,8 +93,7 @@ void WaitingLine::Serve(Entry& entry, const Inventory& inventory, Room& room) {
   for (const ServedDevice& device : inventory.devices) {
     const uint64_t id = device.summary.id();
     const uint64_t bit = worker::BitOf(id);
-    if (!(quota.devices & bit) || bytes > device.capacity ||
-        !(named.empty() || std::ranges::contains(named, id)))
+    if (!CouldServe(device, quota, bytes) || !(named.empty() || std::ranges::contains(named, id)))
       continue;
     wanted |= bit;
     if (device.is_cpu) cpus |= bit;

@@ -43,11 +43,11 @@ double Arbiter::ReviewAll() {
     if (std::exchange(record.progress, progress) != progress || job->HasWork())
       job->active_ns = now_ns;
   }
+  const std::map<uint64_t, DeviceUsers> by_device = UsersByDevice(jobs);
   double period = jobs.empty() ? INFINITY : kLongestPeriod;
-  if (!jobs.empty() && rationing_.Review(jobs, *settings_.Get(), now_ns))
+  if (!jobs.empty() && rationing_.Review(jobs, by_device, *settings_.Get(), now_ns))
     period = kPeriodWhileAsked;
 
-  const std::map<uint64_t, DeviceUsers> by_device = UsersByDevice(jobs);
   std::erase_if(shares_, [&](const auto& entry) { return !by_device.contains(entry.first); });
   for (const auto& [id, use] : by_device) {
     std::vector<Entry*> users;

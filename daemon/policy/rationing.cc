@@ -71,13 +71,13 @@ uint64_t Rationing::SwapLeftFor(uint64_t device_id, const Config& config) const 
   return left;
 }
 
-bool Rationing::Review(std::span<const std::shared_ptr<Job>> jobs, const Config& config,
+bool Rationing::Review(std::span<const std::shared_ptr<Job>> jobs,
+                       const std::map<uint64_t, DeviceUsers>& by_device, const Config& config,
                        uint64_t now_ns) {
   if (now_ns - measured_ns_ >= kHostMeasuredEveryNs) {
     measured_ns_ = now_ns;
     host_ = MeasureHostMemory();
   }
-  const std::map<uint64_t, DeviceUsers> by_device = UsersByDevice(jobs);
   std::erase_if(rooms_, [&](const auto& entry) { return !by_device.contains(entry.first); });
   const bool anyone_asks =
       std::ranges::any_of(jobs, [](const auto& job) { return job->status().ask.number != 0; });

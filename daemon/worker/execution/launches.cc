@@ -6,11 +6,6 @@
 namespace clutch::worker {
 namespace {
 
-absl::Status SetInDriver(const Kernel& kernel, uint32_t index, size_t size, const void* value) {
-  return gpu::Check(kernel.handle.api().clSetKernelArg(kernel.handle.get(), index, size, value),
-                    "clSetKernelArg");
-}
-
 absl::Status SetArgument(const wire::Argument& argument, Kernel& kernel, const Objects& objects) {
   using Kind = wire::Parameter;
   const uint32_t index = argument.index();

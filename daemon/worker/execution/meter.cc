@@ -1,5 +1,3 @@
-#include <bit>
-
 #include "daemon/worker/execution/meter.h"
 
 namespace clutch::worker {
@@ -36,7 +34,7 @@ void Meter::Publish(const LaneList& lanes) {
     if (lane->running.empty()) continue;
     const uint64_t bit = lane->device->bit;
     if (!((devices | busy_devices_) & bit))
-      status_.by_device[std::countr_zero(bit)].busy_since_ns.store(lane->first_since_ns, kRelaxed);
+      StatusOf(status_, bit).busy_since_ns.store(lane->first_since_ns, kRelaxed);
     devices |= bit;
     if (lane->expected_ns != 0) computing |= bit;
     depth += lane->running.size();
@@ -46,7 +44,7 @@ void Meter::Publish(const LaneList& lanes) {
   }
   for (uint64_t idle = std::exchange(busy_devices_, devices) & ~devices; idle != 0;
        idle &= idle - 1) {
-    DeviceStatus& device = status_.by_device[std::countr_zero(idle)];
+    DeviceStatus& device = StatusOf(status_, idle & -idle);
     const uint64_t since = device.busy_since_ns.load(kRelaxed);
     device.busy_since_ns.store(0, kRelaxed);
     device.busy_ns.store(device.busy_ns.load(kRelaxed) + NowNs() - since,

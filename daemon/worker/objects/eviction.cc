@@ -59,10 +59,7 @@ void RemakeRelatives(const MemorySet& roots, const Objects& objects) {
     for (const auto& [index, bound] : kernel.memories) {
       const std::shared_ptr<Memory> memory = bound.lock();
       if (!memory || !memory->handle || !roots.contains(&memory->root())) continue;
-      const absl::Status set =
-          gpu::Check(kernel.handle.api().clSetKernelArg(kernel.handle.get(), index, sizeof(cl_mem),
-                                                        memory->handle.out()),
-                     "clSetKernelArg");
+      const absl::Status set = SetInDriver(kernel, index, sizeof(cl_mem), memory->handle.out());
       if (!set.ok()) kernel.refused[index] = set;
     }
   });

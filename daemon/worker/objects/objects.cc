@@ -45,6 +45,11 @@ std::optional<gpu::Pin> Context::Pin(std::span<char> pages) {
   return pin.ok() ? std::optional(*std::move(pin)) : std::nullopt;
 }
 
+absl::Status SetInDriver(const Kernel& kernel, uint32_t index, size_t size, const void* value) {
+  return gpu::Check(kernel.handle.api().clSetKernelArg(kernel.handle.get(), index, size, value),
+                    "clSetKernelArg");
+}
+
 absl::Status Objects::Claim(uint64_t id) {
   if (id <= last_id_) return absl::InvalidArgumentError(absl::StrCat("the id ", id, " is reused"));
   if (entries_.size() >= kMaxObjects) {

@@ -150,6 +150,8 @@ struct Kernel {
   CommandStats* stats = nullptr;
 };
 
+absl::Status SetInDriver(const Kernel& kernel, uint32_t index, size_t size, const void* value);
+
 class Objects {
  public:
   static constexpr size_t kMaxObjects = size_t{4} << 20;
