@@ -39,9 +39,8 @@ double Arbiter::ReviewAll() {
   for (const auto& job : jobs) {
     Record& record = records_[job->terms.id];
     entries.push_back({*job, record, settings_.QuotaOf(job->terms.caller.tenant)});
-    const uint64_t progress = job->status().progress;
-    if (std::exchange(record.progress, progress) != progress || job->HasWork())
-      job->active_ns = now_ns;
+    const uint64_t uses = job->status().uses;
+    if (std::exchange(record.uses, uses) != uses || job->HasWork()) job->active_ns = now_ns;
   }
   const std::map<uint64_t, DeviceUsers> by_device = UsersByDevice(jobs);
   double period = jobs.empty() ? INFINITY : kLongestPeriod;

@@ -26,7 +26,7 @@ class Arbiter {
     // As they were last read.
     std::map<uint64_t, uint64_t> busy_ns;
     uint64_t cpu_ns = 0;
-    uint64_t progress = 0;
+    uint64_t uses = 0;
     bool waiting = false;
   };
 

@@ -79,6 +79,11 @@ class Workspace {
     Say("used", uses_);
   }
 
+  void Tidy() {
+    unused_ = {};
+    Say("tidied");
+  }
+
  private:
   static constexpr size_t kPieceWords = (size_t{5} << 18) + 64;
   static inline const cl::ImageFormat kFormat = {CL_RGBA, CL_UNSIGNED_INT8};
@@ -88,18 +93,22 @@ class Workspace {
                            Iota(1024).data()};
   std::vector<cl::Buffer> pieces_;
   cl::Buffer part_;
+  cl::Sampler unused_{gpu_.context, CL_FALSE, CL_ADDRESS_NONE, CL_FILTER_NEAREST};
   cl::Image1DBuffer view_;
   cl::Kernel add_{gpu_.program, "add"};
   cl_uint uses_ = 0;
 };
 
 // MIB [restless]: checks and changes that much at each SIGUSR1, or all the time, until its input
-// closes.
+// closes. At SIGUSR2 it releases an object.
 void Notebook(const Arguments& arguments) {
   static std::atomic<bool> wanted = true;
   std::signal(SIGUSR1, [](int) { wanted = true; });
+  static std::atomic<bool> untidy = false;
+  std::signal(SIGUSR2, [](int) { untidy = true; });
   Workspace workspace(std::stoul(arguments.at(0)));
   do {
+    if (untidy.exchange(false)) workspace.Tidy();
     if (wanted.exchange(false) || arguments.size() > 1) workspace.Use();
   } while (!InputClosed(2));
 }

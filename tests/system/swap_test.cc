@@ -41,7 +41,11 @@ TEST_F(Swap, TheJobThatHasBeenIdleForLongestMakesWayAndComesBackWhole) {
     ASSERT_TRUE(StartSmall("swap_turn = '0s'", "", like));
     Command streamed = Actor({"notebook", "25"});
     streamed.environment["CLUTCH_TRANSPORT"] = "grpc";
-    const std::unique_ptr<Process> notebooks[] = {Notebook(25), Notebook(streamed), Notebook(25)};
+    std::unique_ptr<Process> notebooks[3] = {Notebook(25), Notebook(streamed)};
+    // Giving something back is no use of the device.
+    notebooks[0]->Signal(SIGUSR2);
+    ASSERT_TRUE(notebooks[0]->Await("tidied"));
+    notebooks[2] = Notebook(25);
     EXPECT_THAT(SwappedMib(), testing::ElementsAre(testing::Ge(13), 0, 0));
     EXPECT_TRUE(Wakes(*notebooks[0], 2));
     EXPECT_THAT(SwappedMib(), testing::ElementsAre(0, testing::Ge(13), 0));

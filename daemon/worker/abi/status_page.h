@@ -80,6 +80,8 @@ struct StatusPage {
   std::atomic<uint64_t> launches;
   // Grows whenever the worker serves a request or sees a command end.
   std::atomic<uint64_t> progress;
+  // The same, but not for what a program does by itself once it is idle, such as releasing.
+  std::atomic<uint64_t> uses;
   // When the command that has run longest began; zero if none runs.
   std::atomic<uint64_t> running_since_ns;
   std::atomic<bool> building;

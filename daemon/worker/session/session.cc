@@ -232,6 +232,8 @@ absl::Status Session::Submit(const wire::Command& request, std::span<const char>
 }
 
 absl::Status Session::Dispatch(const wire::Request& request) {
+  if (!request.call().has_release() && !request.call().has_client_state())
+    daemon_.status().uses.store(++uses_, std::memory_order_relaxed);
   if (pacer_.Hold(request, channel_.payload())) return absl::OkStatus();
   if (const wire::Call& call = request.call(); call.has_try_argument()) {
     // It changes the kernel's argument, which an earlier launch must not see.

@@ -62,6 +62,7 @@ class Session {
   // What it said may have ended an Await().
   bool heard_daemon_ = false;
   uint64_t progress_ = 0;
+  uint64_t uses_ = 0;
 };
 
 }  // namespace clutch::worker
