@@ -122,6 +122,36 @@ int Main(int argc, char** argv) {
           [&] { return Kill(ids, json); })
       ->add_option("ID", ids, "Jobs, from `clutch ps`")
       ->required();
+  command("pause", "Save jobs and free their devices; their programs wait", "clutch pause 7",
+          [&] { return Pause(ids, json); })
+      ->add_option("ID", ids, "Jobs, from `clutch ps`")
+      ->required();
+  command("resume", "Let paused jobs go on", "clutch resume 7", [&] { return Resume(ids, json); })
+      ->add_option("ID", ids, "Jobs, from `clutch ps`")
+      ->required();
+  uint64_t device = 0;
+  const auto device_id = [&](CLI::App* sub, const char* summary) {
+    sub->add_option("--device", device, summary)
+        ->type_name("ID")
+        ->check(CLI::Range(1, 64).description(""));
+  };
+  CLI::Option_group* target =
+      job_id(command("move", "Move a running job to another device or daemon",
+                     "clutch move 7 --device 2\n  clutch move 7 --to gpu2:7461",
+                     [&] { return Move(id, device, name, json); }))
+          ->add_option_group("Target");
+  device_id(target, "A device of its daemon, from `clutch devices`");
+  target->add_option("--to", name, "Another of its program's CLUTCH_SERVERS")
+      ->type_name("HOST:PORT");
+  target->require_option(1);
+  bool undo = false;
+  CLI::App* drain = command("drain", "Admit no more jobs, and move those that run",
+                            "clutch drain --device 2\n  clutch drain --undo",
+                            [&] { return Drain(device, undo, json); });
+  device_id(drain, "Only this device");
+  drain->add_flag("--undo", undo, "Admit jobs again");
+  command("restart", "Replace the daemon with its installed version; jobs go on", "clutch restart",
+          [&] { return Restart(json); });
   command("top", "Watch devices and jobs", "clutch top\n  clutch top --json    (one sample)",
           [&] { return Top(json); });
   CLI::App* trace = job_id(command("trace", "Record a running job's timeline for Perfetto",
@@ -186,7 +216,7 @@ int Main(int argc, char** argv) {
   std::setlocale(LC_CTYPE, "");
   PrepareGrpc();
   const absl::Status status = actions.at(app.get_subcommands().front())();
-  if (!status.ok()) PrintLine("clutch", Message(status));
+  if (!status.message().empty()) PrintLine("clutch", Message(status));
   return std::fflush(stdout) == 0 ? ExitStatus(status) : 1;
 }
 

@@ -1,9 +1,7 @@
 #include "daemon/daemon.h"
 
-#include <fcntl.h>
 #include <grpc/grpc.h>
 #include <malloc.h>
-#include <sys/resource.h>
 #include <systemd/sd-daemon.h>
 
 #include <csignal>
@@ -11,11 +9,13 @@
 #include "daemon/config/log.h"
 #include "daemon/config/users.h"
 #include "daemon/launch/build_cache.h"
+#include "daemon/loop.h"
 #include "daemon/policy/arbiter.h"
 #include "daemon/policy/watchdog.h"
 #include "daemon/rpc/local_listener.h"
 #include "daemon/rpc/metrics.h"
 #include "daemon/rpc/tls_listener.h"
+#include "daemon/succession.h"
 #include "gpu-backend/opencl/driver.h"
 #include "proto/base/text.h"
 #include "proto/base/units.h"
@@ -26,56 +26,27 @@ namespace {
 using namespace std::chrono_literals;
 using Clock = std::chrono::steady_clock;
 
-// Calls a step again after the time that it returns, or sooner when woken.
-class Loop {
- public:
-  void Start(std::function<std::chrono::milliseconds()> step) {
-    thread_ = std::thread([this, step = std::move(step)] {
-      for (; !stopping_; waker_.Clear()) AwaitReadable(waker_.fd(), step());
-    });
-  }
-  void Wake() const { waker_.Wake(); }
-  void Stop() {
-    stopping_ = true;
-    Wake();
-    if (thread_.joinable()) thread_.join();
-  }
-
- private:
-  Waker waker_;
-  std::atomic<bool> stopping_ = false;
-  std::thread thread_;
-};
-
-// Whether `period` has passed since it last said so.
-class Every {
- public:
-  explicit Every(Clock::duration period) : period_(period) {}
-  bool Due() {
-    if (Clock::now() < next_) return false;
-    next_ = Clock::now() + period_;
-    return true;
-  }
-
- private:
-  const Clock::duration period_;
-  Clock::time_point next_ = Clock::now() + period_;
-};
+// From the thread that has tried the new version to the one that serves.
+constexpr int kRestartSignal = SIGUSR2;
 
 sigset_t HandledSignals() {
   sigset_t signals;
   sigemptyset(&signals);
-  for (const int signal : {SIGTERM, SIGINT, SIGHUP}) sigaddset(&signals, signal);
+  for (const int signal : {SIGTERM, SIGINT, SIGHUP, kRestartSignal}) sigaddset(&signals, signal);
   return signals;
 }
 
 class Daemon {
  public:
-  Daemon(const Options& options, Config config, StateFolder state, std::vector<std::string> drivers)
+  Daemon(const Options& options, const Succession& succession, SerialExecutor& main_thread,
+         Config config, StateFolder state, std::vector<std::string> drivers)
       : options_(options),
+        succession_(succession),
+        inherited_(succession.inherited()),
+        main_thread_(main_thread),
         settings_(std::move(config)),
         state_(std::move(state)),
-        launcher_(settings_, state_),
+        launcher_(settings_, state_, main_thread),
         hardware_(launcher_, std::move(drivers), settings_.Get()->turns),
         pool_(launcher_, hardware_, settings_),
         jobs_(
@@ -88,47 +59,77 @@ class Daemon {
         arbiter_(settings_, jobs_, [this] { arbiter_loop_.Wake(); }),
         watchdog_(settings_, jobs_) {}
 
-  ~Daemon() {
-    for (Loop* loop : {&arbiter_loop_, &watchdog_loop_, &pool_loop_, &upkeep_loop_}) loop->Stop();
+  ~Daemon() { StopLoops(); }
+
+  // All of Serve() that could fail, and that leaves the running daemon alone.
+  absl::Status StandTrial(const std::string& config_text) {
+    RETURN_IF_ERROR(FindDevices());
+    const std::shared_ptr<const Inventory> inventory = hardware_.inventory();
+    if (inherited_.keeps_probes() && inventory->catalog.fingerprint() != inherited_.fingerprint())
+      return absl::FailedPreconditionError(
+          "its devices are not those that the jobs run on; pause those first");
+    if (inventory->devices.empty() && inherited_.has_devices())
+      return absl::FailedPreconditionError("it finds no device: " + inventory->problems.front());
+    if (inherited_.keeps_probes()) RETURN_IF_ERROR(TryWorker(launcher_, *inventory));
+    const std::shared_ptr<const Config> config = settings_.Get();
+    ASSIGN_OR_RETURN(const auto authority, Authority::Open(state_, *config));
+    if (!options_.listen.empty()) {
+      ASSIGN_OR_RETURN(const Authority::ServerIdentity identity, authority->Identity());
+      RETURN_IF_ERROR(TlsListener::SettingsOf(identity).status());
+    }
+    RETURN_IF_ERROR(LocalListener::CheckSettings(*config));
+    if (config->metrics_listen != inherited_.metrics_listen())
+      RETURN_IF_ERROR(StartMetrics().status());
+    wire::Handover result;
+    result.set_config_text(config_text);
+    result.mutable_probes()->Add(inventory->probes.begin(), inventory->probes.end());
+    return succession_.PassTrial(std::move(result));
   }
 
   absl::Status Serve() {
     RETURN_IF_ERROR(FindDevices());
-    const std::shared_ptr<const Config> config = settings_.Get();
-    ASSIGN_OR_RETURN(const auto authority, Authority::Open(state_, *config));
+    ASSIGN_OR_RETURN(const auto authority, Authority::Open(state_, *settings_.Get()));
     const Core core = {settings_,
                        hardware_,
                        jobs_,
                        placement_,
                        line_,
+                       mover_,
                        *authority,
                        [this](const std::string& tenant) {
                          pool_.Expect(tenant);
                          pool_loop_.Wake();
-                       }};
-    core.expect_tenant(UserName(geteuid()));
+                       },
+                       std::bind_front(&Daemon::PrepareRestart, this),
+                       inherited_.restarts()};
+    const absl::StatusOr<std::shared_ptr<void>> metrics = StartMetrics();
+    // After a restart, that is no reason to end jobs.
+    if (!succession_.is_restart()) RETURN_IF_ERROR(metrics.status());
+    if (!metrics.ok()) Log(Message(metrics.status()));
+    std::unique_ptr<TlsListener> remote;
+    if (!options_.listen.empty()) {
+      ASSIGN_OR_RETURN(remote, TlsListener::Create(core, options_.listen, inherited_));
+      Log(absl::StrCat("listening with mutual TLS on ",
+                       options_.listen.substr(0, options_.listen.rfind(':')), ":", remote->port()));
+    }
+    ASSIGN_OR_RETURN(const auto local, LocalListener::Create(core, options_.socket, inherited_));
+
+    TakeOverJobs();
     arbiter_loop_.Start([this] { return arbiter_.Tick(); });
     watchdog_loop_.Start([this] { return watchdog_.Tick(); });
     pool_loop_.Start([this] { return MaintainPool(); });
     upkeep_loop_.Start([this] { return Upkeep(); });
-
-    std::shared_ptr<void> metrics;
-    if (!config->metrics_listen.empty()) {
-      ASSIGN_OR_RETURN(metrics,
-                       ServeMetrics(config->metrics_listen, settings_, hardware_, jobs_, line_));
-    }
-    std::unique_ptr<TlsListener> remote;
-    if (!options_.listen.empty()) {
-      ASSIGN_OR_RETURN(remote, TlsListener::Start(core, options_.listen));
-      Log(absl::StrCat("listening with mutual TLS on ",
-                       options_.listen.substr(0, options_.listen.rfind(':')), ":", remote->port()));
-    }
-    ASSIGN_OR_RETURN(const auto local, LocalListener::Start(core, options_.socket));
+    if (remote) remote->Start();
+    local->Start();
     Log("ready on " + options_.socket);
     sd_notify(0, "READY=1");
 
     const sigset_t signals = HandledSignals();
-    while (TEMP_FAILURE_RETRY(sigwaitinfo(&signals, nullptr)) == SIGHUP) Reload();
+    for (int signal = 0; signal != SIGTERM && signal != SIGINT;) {
+      signal = TEMP_FAILURE_RETRY(sigwaitinfo(&signals, nullptr));
+      if (signal == SIGHUP) Reload();
+      if (signal == kRestartSignal) Restart(*local, remote.get());
+    }
     local->ReportNotServing();
     if (remote) remote->ReportNotServing();
     Drain();
@@ -136,12 +137,111 @@ class Daemon {
   }
 
  private:
+  void StopLoops() {
+    for (Loop* loop : {&arbiter_loop_, &watchdog_loop_, &pool_loop_, &upkeep_loop_}) loop->Stop();
+  }
+
+  absl::StatusOr<std::shared_ptr<void>> StartMetrics() {
+    if (metrics_listen_.empty()) return nullptr;
+    return ServeMetrics(metrics_listen_, settings_, hardware_, jobs_, line_);
+  }
+
+  void TakeOverJobs() {
+    if (succession_.is_restart()) {
+      settings_.drained_devices = inherited_.drained_devices();
+      jobs_.Inherit(inherited_, line_.Inherit(inherited_));
+      Log(absl::StrCat("restarted as version ", kVersion, ", with ", inherited_.jobs_size(),
+                       " jobs"));
+    } else {
+      mover_.Unshelve();
+    }
+    // After a restart, jobs that are coming back need the processor more.
+    pool_.Expect(UserName(geteuid()), succession_.is_restart() ? 500ms : 0ms);
+  }
+
+  // Whether jobs run, and so the drivers must be taken to be as they were.
+  absl::Status DescribeDevices(wire::Handover& to) {
+    const std::shared_ptr<const Inventory> inventory = hardware_.inventory();
+    to.set_fingerprint(inventory->catalog.fingerprint());
+    to.set_has_devices(!inventory->devices.empty());
+    const RunningJobs running = jobs_.Running();
+    if (!running.empty()) {
+      to.set_keeps_probes(true);
+      *to.mutable_probes() = {inventory->probes.begin(), inventory->probes.end()};
+    }
+    for (const auto& job : running) {
+      if (job->inventory->catalog.fingerprint() != to.fingerprint())
+        return absl::FailedPreconditionError(absl::StrCat(
+            "the devices have changed since job ", job->terms.id, " started; pause it first"));
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status PrepareRestart(const Watcher& watcher) {
+    const std::unique_lock one_at_a_time(trial_mutex_, std::try_to_lock);
+    if (options_.is_private)
+      return absl::FailedPreconditionError("a private daemon does not restart");
+    if (!one_at_a_time || next_ || draining_)
+      return absl::FailedPreconditionError("the daemon is restarting or stopping already");
+    wire::Handover terms;
+    terms.set_metrics_listen(metrics_listen_);
+    RETURN_IF_ERROR(DescribeDevices(terms));
+    wire::Stage stage;
+    stage.set_doing("trying the installed version");
+    absl::StatusOr<wire::Handover> tried =
+        succession_.Try(std::move(terms), [&] { return !draining_ && watcher(stage); });
+    if (!tried.ok()) {
+      const std::string why =
+          "the daemon stays as it is, since the installed version cannot start: " +
+          Message(tried.status());
+      Log(why);
+      return absl::FailedPreconditionError(Printable(why, 2048));
+    }
+    next_ = *std::move(tried);
+    kill(getpid(), kRestartSignal);
+    return absl::OkStatus();
+  }
+
+  // Until the jobs are frozen, they notice nothing.
+  void Restart(LocalListener& local, TlsListener* remote) {
+    const std::scoped_lock tried(trial_mutex_);
+    if (!next_) return;
+    wire::Handover handover = *next_;
+    mover_.Close("the daemon is restarting");
+    for (Loop* loop : {&pool_loop_, &upkeep_loop_}) loop->Stop();
+    pool_.Clear();
+    Succession::CloseAllAtExec();
+    local.Bequeath(handover);
+    if (remote != nullptr) remote->Bequeath(handover);
+    jobs_.Close();
+    // For the replies that are on their way.
+    std::this_thread::sleep_for(20ms);
+    DescribeDevices(handover).IgnoreError();
+    handover.set_restarts(inherited_.restarts() + 1);
+    handover.set_drained_devices(settings_.drained_devices);
+    StopLoops();
+    line_.Bequeath(handover);
+    jobs_.Bequeath(handover);
+    main_thread_.Post([&] {
+      Log(Message(succession_.Become(std::move(handover))));
+      _exit(1);
+    });
+    while (true) pause();
+  }
+
   absl::Status FindDevices() {
-    const auto start = [this] {
-      return hardware_.Start([this](const gpu::PciAddress& card, const std::string& cause) {
-        jobs_.EndAll([&](const Job& job) { return job.UsesCard(card); }, cause);
-        pool_loop_.Wake();
-      });
+    std::optional<Probes> known;
+    if (succession_.is_restart() || inherited_.keeps_probes())
+      known.emplace(inherited_.probes().begin(), inherited_.probes().end());
+    const auto start = [&] {
+      return hardware_.Start(
+          [this](const gpu::PciAddress& card, const std::string& cause) {
+            for (const auto& job : jobs_.Running()) {
+              if (job->UsesCard(card)) job->End(cause);
+            }
+            pool_loop_.Wake();
+          },
+          known);
     };
     if (!launcher_.sandboxes()) Log("the sandbox is off: every job has the daemon's rights");
     absl::Status started = start();
@@ -167,7 +267,7 @@ class Daemon {
 
   std::chrono::milliseconds MaintainPool() {
     if (!draining_) pool_.Maintain();
-    const std::vector<std::shared_ptr<Job>> running = jobs_.Running();
+    const RunningJobs running = jobs_.Running();
     if (running.empty()) return 2s;
     hardware_.CheckHealth([&](const gpu::PciAddress& card) {
       return std::ranges::any_of(running, [&](const auto& job) { return job->UsesCard(card); });
@@ -215,15 +315,20 @@ class Daemon {
     draining_ = true;
     jobs_.StopAdmitting();
     const auto time = options_.is_private ? 0ms : settings_.Get()->drain_time;
-    if (!jobs_.AwaitEmpty(0ms))
+    line_.Dismiss([](uint64_t, const Caller&) { return true; }, "the daemon is shutting down");
+    if (!jobs_.Running().empty())
       Log("stopping: running jobs have " + FormatSeconds(Seconds(time)) + " to finish");
     const sigset_t signals = HandledSignals();
-    const timespec no_wait = {};
+    const timespec moment = {.tv_nsec = 10'000'000};
     for (const auto deadline = Clock::now() + time;
-         Clock::now() < deadline && !jobs_.AwaitEmpty(50ms);) {
-      const int signal = sigtimedwait(&signals, nullptr, &no_wait);
+         Clock::now() < deadline && !jobs_.Running().empty();) {
+      const int signal = sigtimedwait(&signals, nullptr, &moment);
       if (signal == SIGTERM || signal == SIGINT) break;
     }
+    const auto is_running = [](const Job& job) { return job.running() != nullptr; };
+    jobs_.EndAll(is_running, "the daemon shut down");
+    mover_.Close("the daemon is shutting down");
+    mover_.Shelve();
     for (const auto deadline = Clock::now() + 5s; !jobs_.AwaitEmpty(0ms); jobs_.AwaitEmpty(50ms)) {
       jobs_.EndAll([](const Job&) { return true; }, "the daemon shut down");
       // A worker can be stuck in a driver, and its thread would outlive the table.
@@ -235,7 +340,12 @@ class Daemon {
   }
 
   const Options& options_;
+  const Succession& succession_;
+  const wire::Handover& inherited_;
+  SerialExecutor& main_thread_;
   Settings settings_;
+  // A reload does not change it.
+  const std::string metrics_listen_ = settings_.Get()->metrics_listen;
   const StateFolder state_;
   Launcher launcher_;
   Hardware hardware_;
@@ -243,6 +353,8 @@ class Daemon {
   JobTable jobs_;
   Placement placement_{settings_, hardware_, jobs_};
   WaitingLine line_{settings_, hardware_, jobs_, placement_};
+  Mover mover_{settings_, hardware_,  pool_,
+               jobs_,     placement_, options_.is_private ? "" : state_.path() / "paused"};
   Arbiter arbiter_;
   Watchdog watchdog_;
   Loop arbiter_loop_;
@@ -251,6 +363,9 @@ class Daemon {
   Loop upkeep_loop_;
   Every cache_check_{3s};
   std::atomic<bool> draining_ = false;
+  // Guards what the new version has answered.
+  std::mutex trial_mutex_;
+  std::optional<wire::Handover> next_;
   // Tenants whose caches may have grown.
   Mutex active_mutex_;
   std::set<std::string> active_tenants_ ABSL_GUARDED_BY(active_mutex_);
@@ -270,32 +385,43 @@ absl::StatusOr<std::vector<std::string>> ChooseDrivers(std::vector<std::string> 
 
 }  // namespace
 
-absl::Status Run(const Options& options) {
+absl::Status Run(const Options& options, char** arguments) {
   const sigset_t signals = HandledSignals();
   sigprocmask(SIG_BLOCK, &signals, nullptr);
-  std::signal(SIGPIPE, SIG_IGN);
+  for (const int signal : {SIGPIPE, SIGXFSZ}) std::signal(signal, SIG_IGN);
   std::signal(SIGCHLD, SIG_DFL);
-  rlimit files = {};
-  getrlimit(RLIMIT_NOFILE, &files);
-  files.rlim_cur = files.rlim_max;
-  setrlimit(RLIMIT_NOFILE, &files);
-  // Once there are threads, each doubling of the descriptor table stalls a client for milliseconds.
-  close(fcntl(STDERR_FILENO, F_DUPFD_CLOEXEC, std::min<rlim_t>(files.rlim_cur - 1, 8191)));
+  PrepareForManyDescriptors();
+  ASSIGN_OR_RETURN(const Succession succession, Succession::Begin(arguments));
+  const bool is_trial = succession.inherited().is_trial();
   // Never undone: endpoints come and go, and gRPC's shutdown can wait ten seconds for a poller.
   grpc_init();
-  if (options.is_private) KeepQuiet();
+  if (options.is_private || is_trial) KeepQuiet();
 
-  ASSIGN_OR_RETURN(Config config, options.config.empty() ? Config() : LoadConfig(options.config));
+  // After a trial, the file may have changed again.
+  ASSIGN_OR_RETURN(const std::string text, succession.is_restart() || options.config.empty()
+                                               ? succession.inherited().config_text()
+                                               : ReadConfig(options.config));
+  ASSIGN_OR_RETURN(Config config, ParseConfig(text, options.config));
   // Its one program has no neighbour, and should not wait for a measurement.
   if (options.is_private && !config.turns) config.turns = false;
   if (config.sandbox && geteuid() == 0) RETURN_IF_ERROR(WorkerUser(config.worker_user).status());
   ASSIGN_OR_RETURN(std::vector<std::string> drivers, ChooseDrivers(options.drivers));
-  ASSIGN_OR_RETURN(StateFolder state, StateFolder::Open(options.state_dir, !options.is_private));
+  ASSIGN_OR_RETURN(StateFolder state,
+                   StateFolder::Open(options.state_dir, !options.is_private && !is_trial));
   std::error_code ignored;
   std::filesystem::create_directories(std::filesystem::path(options.socket).parent_path(), ignored);
-  ASSIGN_OR_RETURN(const Fd lock,
-                   LockAgainstOtherDaemons(options.socket + ".lock", options.socket));
-  return Daemon(options, std::move(config), std::move(state), std::move(drivers)).Serve();
+  ASSIGN_OR_RETURN(
+      const Fd lock,
+      is_trial ? Fd() : LockAgainstOtherDaemons(options.socket + ".lock", options.socket));
+
+  absl::Status served;
+  SerialExecutor main_thread("clutchd");
+  main_thread.RunDuring([&] {
+    Daemon daemon(options, succession, main_thread, std::move(config), std::move(state),
+                  std::move(drivers));
+    served = is_trial ? daemon.StandTrial(text) : daemon.Serve();
+  });
+  return served;
 }
 
 }  // namespace clutch::daemon

@@ -20,6 +20,7 @@ struct Options {
   bool is_private = false;
 };
 
-absl::Status Run(const Options& options);
+// `arguments` are the program's own, for a restart.
+absl::Status Run(const Options& options, char** arguments);
 
 }  // namespace clutch::daemon

@@ -59,7 +59,7 @@ int main(int argc, char** argv) try {
                             ? absl::OkStatus()
                             : absl::InvalidArgumentError("--listen needs HOST:PORT");
   if (status.ok())
-    status = only_check ? daemon::LoadConfig(options.config).status() : daemon::Run(options);
+    status = only_check ? daemon::LoadConfig(options.config).status() : daemon::Run(options, argv);
   if (!status.ok()) PrintLine("clutchd", Message(status));
   return status.ok() ? 0 : 1;
 } catch (const std::exception& error) {

@@ -17,6 +17,12 @@ inline constexpr char kCompanionSuffix[] = ".shm";
 inline constexpr char kBulkProtocol[] = "clutch-bulk";
 inline constexpr char kTicketMetadata[] = "clutch-ticket-bin";
 
+// In place of a cause, these end a job's stream or connection, but not the job. The first asks for
+// a call of Jobs.Export. With the second, the job is paused and the daemon stops: wait for the
+// next.
+inline constexpr char kMoveNotice[] = "the job is asked to move";
+inline constexpr char kAwayNotice[] = "the job is paused until the daemon is back";
+
 // A daemon's own authority vouches for one server, so the name in its certificate is fixed.
 inline constexpr char kPinnedServerName[] = "clutchd.invalid";
 inline constexpr char kAuthorityPrefix[] = "Clutch authority ";

@@ -14,13 +14,6 @@ namespace {
 
 constexpr int kMaxSpans = 2'000'000;
 
-absl::StatusOr<AdminClient> OnlyDaemon() {
-  if (ChosenServers().size() > 1)
-    return absl::InvalidArgumentError(
-        "CLUTCH_SERVERS names several daemons; choose one with --server");
-  return Contact(ChosenServers().front());
-}
-
 // Fails before the daemon has done anything that would then be lost.
 absl::Status CheckWritable(const std::filesystem::path& file) {
   std::error_code ignored;

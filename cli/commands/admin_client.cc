@@ -49,6 +49,13 @@ absl::StatusOr<AdminClient> Contact(Server server) {
                       absl::StrCat("cannot use ", server.address(), ": ", why.message()));
 }
 
+absl::StatusOr<AdminClient> OnlyDaemon() {
+  if (ChosenServers().size() > 1)
+    return absl::InvalidArgumentError(
+        "CLUTCH_SERVERS names several daemons; choose one with --server");
+  return Contact(ChosenServers().front());
+}
+
 absl::StatusOr<AdminClients> ContactAll() {
   std::vector<std::future<absl::StatusOr<AdminClient>>> attempts;
   for (Server& server : ChosenServers())

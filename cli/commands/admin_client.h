@@ -36,6 +36,7 @@ wire::JobRequest JobRequest(uint64_t id);
 // CLUTCH_SERVERS, or else the system's daemon.
 std::vector<Server> ChosenServers();
 absl::StatusOr<AdminClient> Contact(Server server);
+absl::StatusOr<AdminClient> OnlyDaemon();
 // In parallel. One that is down costs a line on standard error, and it is an error if all are.
 absl::StatusOr<AdminClients> ContactAll();
 

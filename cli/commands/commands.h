@@ -34,6 +34,13 @@ absl::Status Grant(const std::string& name, const std::string& file, const std::
                    bool administrator, bool json);
 absl::Status Revoke(const std::string& name, bool json);
 
+// In maintenance.cc. Move() takes a device, or with zero a server; to Drain(), zero is all devices.
+absl::Status Pause(const std::vector<uint64_t>& ids, bool json);
+absl::Status Resume(const std::vector<uint64_t>& ids, bool json);
+absl::Status Move(uint64_t id, uint64_t device, const std::string& server, bool json);
+absl::Status Drain(uint64_t device, bool undo, bool json);
+absl::Status Restart(bool json);
+
 absl::Status Top(bool json);
 absl::Status Bench(const std::string& max_size, bool json);
 absl::Status Doctor(bool json);

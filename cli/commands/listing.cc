@@ -102,8 +102,10 @@ Table JobTable(const wire::JobList& list, bool name_servers) {
                ">SWAPPED", ">TIME", ">WAITED", ">IDLE", ">QUEUE", ">AGE", "COMMAND",
                "ENDED BECAUSE"});
   for (const wire::JobSummary& job : list.jobs()) {
-    const bool held_up = std::ranges::contains(
-        std::array{"queued", "waiting", "throttled", "swapping", "disconnected"}, job.state());
+    const bool held_up =
+        std::ranges::contains(std::array{"queued", "waiting", "throttled", "swapping",
+                                         "disconnected", "pausing", "paused", "resuming", "moving"},
+                              job.state());
     table.Add(
         {If(name_servers, job.server()), absl::StrCat(job.id()), job.tenant(), ClientOf(job),
          absl::StrJoin(job.devices(), ","), StateOf(job),
@@ -185,8 +187,10 @@ absl::Status Inspect(uint64_t id, bool json) {
       {"Moved",
        If(inspection.has_detail(), FormatSize(detail.bytes_to_device()) + " to the device, " +
                                        FormatSize(detail.bytes_from_device()) + " from it")},
-      {"Detail",
-       If(!inspection.has_detail() && !job.has_end_reason(), "none: its worker did not answer")}};
+      {"Pinned",
+       If(detail.has_cannot_move(), "it cannot be paused or moved: " + detail.cannot_move())},
+      {"Detail", If(!inspection.has_detail() && !job.has_end_reason() && job.worker_pid() != 0,
+                    "none: its worker did not answer")}};
   for (const auto& [name, text] : facts) {
     if (!text.empty())
       PrintText(Paint(absl::StrFormat("%-9s", name), Color::kBold) + Printable(text, 2048));

@@ -50,12 +50,14 @@ std::string Graph(const std::deque<double>& samples, int columns) {
 
 class View {
  public:
-  explicit View(const AdminClients& daemons) : daemons_(daemons) {}
+  explicit View(AdminClients daemons) : daemons_(std::move(daemons)) {}
 
   void Run() {
     for (Clock::time_point next = Clock::now();;) {
       if (Clock::now() >= next) {
-        if (const absl::Status status = Sample(); !status.ok()) message_ = Message(status);
+        absl::Status status = Sample();
+        if (absl::IsUnavailable(status)) status = Reconnect();
+        if (!status.ok()) message_ = Message(status);
         next = Clock::now() + kRefresh;
       }
       Draw();
@@ -69,6 +71,14 @@ class View {
     std::deque<double> load;
     std::deque<double> memory;
   };
+
+  // After a restart.
+  absl::Status Reconnect() {
+    for (AdminClient& daemon : daemons_) {
+      ASSIGN_OR_RETURN(daemon, Contact(Server(daemon.address)));
+    }
+    return Sample();
+  }
 
   absl::Status Sample() {
     ASSIGN_OR_RETURN(wire::JobList jobs, ListJobs(daemons_, false));
@@ -173,7 +183,7 @@ class View {
     return key != 'q';
   }
 
-  const AdminClients& daemons_;
+  AdminClients daemons_;
   wire::DeviceList devices_;
   wire::JobList jobs_;
   std::map<JobKey, History> histories_;
@@ -192,7 +202,7 @@ absl::Status Top(bool json) {
     return absl::InvalidArgumentError(
         "top needs a terminal; use `clutch top --json` or `clutch ps`");
   }
-  ASSIGN_OR_RETURN(const AdminClients daemons, ContactAll());
+  ASSIGN_OR_RETURN(AdminClients daemons, ContactAll());
   if (json) {
     wire::Overview overview;
     ASSIGN_OR_RETURN(const wire::JobList jobs, ListJobs(daemons, false));
@@ -209,7 +219,7 @@ absl::Status Top(bool json) {
   noecho();
   keypad(stdscr, true);
   curs_set(0);
-  View(daemons).Run();
+  View(std::move(daemons)).Run();
   return absl::OkStatus();
 }
 

@@ -2,6 +2,7 @@
 
 #include <thread>
 
+#include <list>
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "cli/commands/admin_client.h"
@@ -19,26 +20,49 @@ class Waiter {
   Waiter(const wire::WaitRequest& request, const Fd& report) : request_(request), report_(report) {}
 
   absl::Status Run(const AdminClients& daemons, const Fd& owner) {
-    contexts_ = std::vector<grpc::ClientContext>(daemons.size());
+    count_ = daemons.size();
     std::vector<std::jthread> threads;
     threads.reserve(daemons.size());
-    for (size_t i = 0; i < daemons.size(); ++i)
-      threads.emplace_back([&, i] { StandIn(daemons[i], contexts_[i]); });
+    for (const AdminClient& daemon : daemons) threads.emplace_back([&] { StandIn(daemon); });
     pollfd either[] = {{owner.get(), POLLIN}, {all_over_.fd(), POLLIN}};
     TEMP_FAILURE_RETRY(poll(either, std::size(either), -1));
+    MutexLock lock(mutex_);
+    leaving_ = true;
     for (grpc::ClientContext& context : contexts_) context.TryCancel();
+    lock.Unlock();
     threads.clear();
-    const MutexLock lock(mutex_);
+    lock.Lock();
     return served_ || either[0].revents != 0
                ? absl::OkStatus()
                : absl::UnavailableError(absl::StrJoin(failures_, "; "));
   }
 
  private:
-  void StandIn(const AdminClient& daemon, grpc::ClientContext& context) {
-    const auto stream = daemon.stub->Wait(&context, request_);
-    bool announced = false;
+  void StandIn(const AdminClient& daemon) {
+    wire::WaitRequest request = request_;
+    absl::Status status = Call(daemon, request);
+    // A restart cuts the call, and keeps the place.
+    while (absl::IsUnavailable(status) && request.id() != 0) {
+      const absl::StatusOr<AdminClient> again = Contact(Server(daemon.address));
+      if (!again.ok()) break;
+      status = Call(*again, request);
+    }
+    const MutexLock lock(mutex_);
+    failures_.push_back(absl::StrCat(daemon.address, ": ", status.message()));
+    if (failures_.size() == count_) all_over_.Wake();
+  }
+
+  // Leaves the place's id in the request, if the daemon has given it.
+  absl::Status Call(const AdminClient& daemon, wire::WaitRequest& request) {
+    MutexLock starting(mutex_);
+    if (leaving_ || (served_ && server_ != daemon.address)) return absl::CancelledError("");
+    grpc::ClientContext& context = contexts_.emplace_back();
+    starting.Unlock();
+    const auto stream = daemon.stub->Wait(&context, request);
+    bool announced = request.id() != 0;
+    request.clear_id();
     for (wire::WaitReply reply; stream->Read(&reply);) {
+      request.set_id(reply.id());
       const MutexLock lock(mutex_);
       if (served_) continue;
       if (reply.position() != 0) {
@@ -49,6 +73,7 @@ class Waiter {
         continue;
       }
       served_ = true;
+      server_ = daemon.address;
       SendPacket(report_.get(),
                  absl::StrCat(reply.reservation(), "\n", absl::StrJoin(reply.devices(), ","), "\n",
                               daemon.address))
@@ -57,18 +82,18 @@ class Waiter {
         if (&other != &context) other.TryCancel();
       }
     }
-    const absl::Status status = FromGrpc(stream->Finish());
-    const MutexLock lock(mutex_);
-    failures_.push_back(absl::StrCat(daemon.address, ": ", status.message()));
-    if (failures_.size() == contexts_.size()) all_over_.Wake();
+    return FromGrpc(stream->Finish());
   }
 
   const wire::WaitRequest& request_;
   const Fd& report_;
-  std::vector<grpc::ClientContext> contexts_;
+  size_t count_ = 0;
   Waker all_over_;
   Mutex mutex_;
+  std::list<grpc::ClientContext> contexts_ ABSL_GUARDED_BY(mutex_);
+  bool leaving_ ABSL_GUARDED_BY(mutex_) = false;
   bool served_ ABSL_GUARDED_BY(mutex_) = false;
+  std::string server_ ABSL_GUARDED_BY(mutex_);
   std::vector<std::string> failures_ ABSL_GUARDED_BY(mutex_);
 };
 

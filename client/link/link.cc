@@ -116,10 +116,10 @@ class Link {
 
   absl::Status CarryJob(wire::OpenRequest request) {
     ASSIGN_OR_RETURN(auto ends, CreateChannel(kStreamRingBytes));
-    std::optional<BulkDialer> dialer;
+    std::unique_ptr<BulkDialer> dialer;
     if (wants_bulk_ && server_.credential()) {
       request.mutable_bulk()->set_staging_bytes(StagingArea::PossibleBytes());
-      dialer.emplace(server_.address(), *server_.credential());
+      dialer = std::make_unique<BulkDialer>(server_.address(), *server_.credential());
     }
     wire::OpeningReply reply;
     ASSIGN_OR_RETURN(*reply.mutable_job(), Open(request));
@@ -132,11 +132,9 @@ class Link {
     ends.first = {};
     // Keeps no file system busy.
     [[maybe_unused]] const int moved = chdir("/");
-    const Attach attach = dialer && reply.job().has_bulk() ? OverBulkConnections(*dialer)
-                                                           : OverGrpc(server_, channel_);
-    // Beside a bulk connection nothing is left for gRPC to do, and its keepalive would go on.
-    channel_.reset();
-    CarryStream(attach, reply.job(), *bridge, program_);
+    if (!reply.job().has_bulk()) dialer.reset();
+    CarryStream({server_, reply.job(), std::move(dialer), std::move(channel_)}, request, *bridge,
+                program_);
     return absl::OkStatus();
   }
 

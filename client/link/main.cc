@@ -5,9 +5,25 @@
 #include <csignal>
 #include <thread>
 
+#include "absl/strings/str_join.h"
 #include "client/link/link.h"
 #include "proto/base/files.h"
 #include "proto/base/text.h"
+
+namespace {
+
+// A move may need them long after this process has left its folder.
+void AnchorCredentialFiles() {
+  std::vector<std::string> files = clutch::CredentialFiles();
+  std::error_code ignored;
+  for (std::string& file : files) {
+    const std::string absolute = std::filesystem::absolute(file, ignored);
+    if (!absolute.empty() && !absolute.contains(',')) file = absolute;
+  }
+  setenv("CLUTCH_CREDENTIALS", absl::StrJoin(files, ",").c_str(), 1);
+}
+
+}  // namespace
 
 int main() try {
   using namespace clutch;
@@ -20,6 +36,7 @@ int main() try {
   dup2(STDOUT_FILENO, STDIN_FILENO);
   // It ends with its program, which may use the GPU while its whole service is being stopped.
   for (const int signal : {SIGHUP, SIGINT, SIGTERM, SIGPIPE}) std::signal(signal, SIG_IGN);
+  AnchorCredentialFiles();
   PrepareGrpc();
   // It takes about as long as reading a credential, and is never undone.
   std::thread(grpc_init).detach();

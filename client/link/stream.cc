@@ -2,6 +2,7 @@
 
 #include <thread>
 
+#include "client/link/move.h"
 #include "proto/protocol.h"
 #include "proto/transport/bulk_stream.h"
 #include "proto/transport/grpc_stream.h"
@@ -11,6 +12,8 @@ namespace {
 
 using namespace std::chrono_literals;
 using Clock = std::chrono::steady_clock;
+
+constexpr std::chrono::milliseconds kLongestConnectTime = 30s;
 
 absl::Status AttachWithGrpc(const Server::Channel& channel, const std::string& ticket,
                             Bridge& bridge) {
@@ -32,53 +35,63 @@ absl::Status AttachWithGrpc(const Server::Channel& channel, const std::string& t
 }
 
 // Returns the cause of the job's end.
-std::string AttachUntilEnd(const Attach& attach, const wire::OpenReply& job, Bridge& bridge) {
-  const std::chrono::milliseconds grace(job.grace_ms());
+std::string AttachUntilEnd(Home& home, const wire::OpenRequest& request, Bridge& bridge,
+                           const Fd& program) {
   Clock::time_point broken_at = Clock::now();
+  int failures = 0;
+  bool awaits_daemon = false;
   while (true) {
     const uint64_t opened = bridge.streams_opened;
     // Each attempt gets more time.
-    const auto connect_time = kKeepaliveMs * 1ms + (Clock::now() - broken_at) / 2;
-    const absl::Status status =
-        attach(job.ticket(), bridge, std::chrono::ceil<std::chrono::milliseconds>(connect_time));
-    const bool reached = bridge.streams_opened != opened;
-    if (reached) broken_at = Clock::now();
+    const auto connect_time = std::chrono::ceil<std::chrono::milliseconds>(
+        kKeepaliveMs * 1ms + (Clock::now() - broken_at) / 2);
+    const absl::Status status = home.Attach(bridge, std::min(connect_time, kLongestConnectTime));
     if (!absl::IsUnavailable(status) && !absl::IsCancelled(status)) return Message(status);
-    // A stream that is cut loses its status. Even if the job is over, the next one gets the cause.
-    if (!reached && Clock::now() >= broken_at + grace)
+    const bool asked_to_move = status.message() == kMoveNotice;
+    if (asked_to_move) {
+      if (absl::StatusOr<Home> moved = MoveJob(home, request); moved.ok()) home = *std::move(moved);
+    }
+    if (bridge.streams_opened != opened || asked_to_move) {
+      broken_at = Clock::now();
+      failures = 0;
+      awaits_daemon = false;
+      // A stream that is cut loses its status. Even if the job is over, the next one gets the
+      // cause.
+      continue;
+    }
+    awaits_daemon |= status.message() == kAwayNotice;
+    const bool patient = awaits_daemon ? !AwaitReadable(program.get(), {})
+                                       : Clock::now() < broken_at + home.job.grace_ms() * 1ms;
+    // One failure can be a restart's.
+    if (++failures > 1 && !patient)
       return "the connection to the daemon was lost: " + Message(status);
-    if (!reached) std::this_thread::sleep_for(100ms);
+    if (failures > 1) std::this_thread::sleep_for(100ms);
   }
 }
 
 }  // namespace
 
-Attach OverGrpc(const Server& server, Server::Channel channel) {
-  return [&server, channel = std::move(channel), first = true](
-             const std::string& ticket, Bridge& bridge,
-             std::chrono::milliseconds connect_time) mutable {
-    // A new channel, since the old one would wait out its back-off.
-    if (!std::exchange(first, false)) channel = server.Connect(connect_time).value_or(channel);
-    return AttachWithGrpc(channel, ticket, bridge);
-  };
+absl::Status Home::Attach(Bridge& bridge, std::chrono::milliseconds connect_time) {
+  Server::Channel first = std::exchange(channel, nullptr);
+  if (dialer) {
+    // Nothing is left for gRPC to do, and its keepalive would go on.
+    first.reset();
+    ASSIGN_OR_RETURN(const auto tls, dialer->Dial(connect_time));
+    return BulkStream(*tls).Attach(job.ticket(), bridge);
+  }
+  // A new channel, since the old one would wait out its back-off.
+  const absl::StatusOr<Server::Channel> own = first ? first : server.Connect(connect_time);
+  return own.ok() ? AttachWithGrpc(*own, job.ticket(), bridge)
+                  : absl::UnavailableError(own.status().message());
 }
 
-Attach OverBulkConnections(BulkDialer& dialer) {
-  return [&dialer](const std::string& ticket, Bridge& bridge,
-                   std::chrono::milliseconds connect_time) -> absl::Status {
-    ASSIGN_OR_RETURN(const auto tls, dialer.Dial(connect_time));
-    return BulkStream(*tls).Attach(ticket, bridge);
-  };
-}
-
-void CarryStream(const Attach& attach, const wire::OpenReply& job, Bridge& bridge,
-                 const Fd& program) {
+void CarryStream(Home home, const wire::OpenRequest& request, Bridge& bridge, const Fd& program) {
   // The rings alone would not show the program's end if a child had inherited them.
   const std::jthread watcher([&] {
     AwaitReadable(program.get(), kForever);
     bridge.Close();
   });
-  const std::string cause = AttachUntilEnd(attach, job, bridge);
+  const std::string cause = AttachUntilEnd(home, request, bridge, program);
   SendPacket(program.get(), cause).IgnoreError();
   shutdown(program.get(), SHUT_RDWR);
 }

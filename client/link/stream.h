@@ -7,18 +7,21 @@
 
 namespace clutch::link {
 
-// Carries the bridge over one stream, for which it may take that long to connect. Gives the
-// daemon's status, or why the stream broke.
-using Attach = std::function<absl::Status(const std::string& ticket, Bridge& bridge,
-                                          std::chrono::milliseconds connect_time)>;
+// The daemon that has the job.
+struct Home {
+  // Carries the bridge over one stream, for which it may take that long to connect. Gives the
+  // daemon's status, or why the stream broke.
+  absl::Status Attach(Bridge& bridge, std::chrono::milliseconds connect_time);
 
-// The first stream takes `channel`.
-Attach OverGrpc(const Server& server, Server::Channel channel);
-Attach OverBulkConnections(BulkDialer& dialer);
+  Server server;
+  wire::OpenReply job;
+  // Set if it has bulk connections. Otherwise the first stream takes `channel`.
+  std::unique_ptr<BulkDialer> dialer;
+  Server::Channel channel;
+};
 
 // Carries a job over one stream after another until it ends, and then tells the program why. The
-// job ends at the latest when `program`, a socket, does.
-void CarryStream(const Attach& attach, const wire::OpenReply& job, Bridge& bridge,
-                 const Fd& program);
+// job ends at the latest when `program`, a socket, does. `request` is what opened it.
+void CarryStream(Home home, const wire::OpenRequest& request, Bridge& bridge, const Fd& program);
 
 }  // namespace clutch::link

@@ -32,6 +32,18 @@ wire::OpeningRequest DescribeRequest() {
   return request;
 }
 
+// Unavailable while there is no daemon to answer.
+absl::StatusOr<Fd> Rejoin(const std::string& socket_path, const std::string& ticket,
+                          Fd old_connection) MAY_UNLOCK {
+  wire::OpeningRequest request;
+  request.set_rejoin(ticket);
+  Opening opening;
+  opening.SendToCompanion(socket_path, request, std::move(old_connection));
+  absl::StatusOr<Opening::Result> result = opening.Await();
+  if (result.ok()) return std::move(result->connection);
+  return opening.answered() ? result.status() : absl::UnavailableError(result.status().message());
+}
+
 void Complain(const std::string& line) MAY_UNLOCK {
   const Unlocked unlocked;
   PrintLine("clutch", line);
@@ -156,8 +168,11 @@ absl::StatusOr<OpenedJob> Connection::OpenJob() {
   ASSIGN_OR_RETURN(Opening::Result opened, RequestJob());
   ASSIGN_OR_RETURN(Channel channel, Channel::Open(std::move(opened.fds)));
   const wire::OpenReply& job = opened.reply.job();
-  return OpenedJob{absl::StrCat("job ", job.job(), " on ", address()), has_shared_memory_,
+  OpenedJob own = {absl::StrCat("job ", job.job(), " on ", address()), has_shared_memory_,
                    job.memory_limited(), std::move(channel), std::move(opened.connection)};
+  if (has_shared_memory_)
+    own.rejoin = std::bind_front(Rejoin, SocketPathOf(address()), job.ticket());
+  return own;
 }
 
 Session& Connection::OpenSession() {

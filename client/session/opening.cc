@@ -12,14 +12,17 @@ void Opening::Send(absl::StatusOr<Fd> connection, const wire::OpeningRequest& re
   connection_ = *std::move(connection);
   const Unlocked unlocked;
   if (far_end_) sent_ = SpawnDetached("clutch-link", far_end_);
-  const int passed = to_daemon_.get();
+  const int passed = attached_.get();
   // The other side may have refused already, and its reply then says why.
   if (sent_.ok())
-    SendMessage(connection_.get(), request, {&passed, to_daemon_ ? 1U : 0U}, kOpeningTimeout)
+    SendMessage(connection_.get(), request, {&passed, attached_ ? 1U : 0U}, kOpeningTimeout)
         .IgnoreError();
 }
 
-void Opening::SendToCompanion(const std::string& socket_path, const wire::OpeningRequest& request) {
+void Opening::SendToCompanion(const std::string& socket_path, const wire::OpeningRequest& request,
+                              Fd attached) {
+  attached_ = std::move(attached);
+  repeatable_.emplace(socket_path, request);
   Send(ConnectUnix(socket_path + kCompanionSuffix, SOCK_SEQPACKET), request);
   if (sent_.ok()) return;
   const absl::Status main = ConnectUnix(socket_path, SOCK_STREAM).status();
@@ -34,14 +37,14 @@ void Opening::SendToNewLink(const wire::OpeningRequest& request) {
   if (const std::string& address = request.route().address(); IsLocal(address)) {
     absl::StatusOr<Fd> reached = ConnectUnix(SocketPathOf(address), SOCK_STREAM);
     if (!reached.ok()) return Send(reached.status(), request);
-    to_daemon_ = *std::move(reached);
+    attached_ = *std::move(reached);
   }
   auto ends = PacketSocketPair();
   if (!ends.ok()) return Send(ends.status(), request);
   far_end_ = std::move(ends->second);
   Send(std::move(ends->first), request);
   far_end_ = Fd();
-  to_daemon_ = Fd();
+  attached_ = Fd();
 }
 
 void Opening::SendToWaitingLink(const wire::OpeningRequest& request) {
@@ -62,6 +65,12 @@ absl::StatusOr<Opening::Result> Opening::Await() {
     // clutch-link keeps its own time.
     fds = ReceiveMessage(connection_.get(), result.reply, kMaxCatalogBytes,
                          is_link_ ? kForever : kOpeningTimeout);
+  }
+  // A daemon that restarts cuts the connections that it has accepted, and has the next one wait.
+  if (absl::IsAborted(fds.status()) && repeatable_) {
+    const auto [socket_path, request] = *std::exchange(repeatable_, std::nullopt);
+    Send(ConnectUnix(socket_path + kCompanionSuffix, SOCK_SEQPACKET), request);
+    if (sent_.ok()) return Await();
   }
   if (absl::IsAborted(fds.status()))
     return absl::UnavailableError(is_link_ ? "clutch-link stopped" : "the daemon stopped");

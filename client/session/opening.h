@@ -16,8 +16,8 @@ class Opening final : ForkObserver {
   };
 
   // Each sends the request, so that several daemons can work on theirs at once.
-  void SendToCompanion(const std::string& socket_path,
-                       const wire::OpeningRequest& request) MAY_UNLOCK;
+  void SendToCompanion(const std::string& socket_path, const wire::OpeningRequest& request,
+                       Fd attached = {}) MAY_UNLOCK;
   void SendToNewLink(const wire::OpeningRequest& request) MAY_UNLOCK;
   void SendToWaitingLink(const wire::OpeningRequest& request) MAY_UNLOCK;
 
@@ -31,14 +31,16 @@ class Opening final : ForkObserver {
   void AfterForkInChild() override {
     connection_ = Fd();
     far_end_ = Fd();
-    to_daemon_ = Fd();
+    attached_ = Fd();
   }
 
   Fd connection_;
-  // On their way to clutch-link.
+  // On their way to the other side.
   Fd far_end_;
-  Fd to_daemon_;
+  Fd attached_;
   bool is_link_ = false;
+  // What was sent to a companion socket, until it has been sent a second time.
+  std::optional<std::pair<std::string, wire::OpeningRequest>> repeatable_;
   absl::Status sent_;
   bool answered_ = false;
 };

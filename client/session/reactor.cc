@@ -153,13 +153,17 @@ void Reactor::RunBackground() {
   int idle_ticks = 0;
   while (!closed_) {
     const bool idle = idle_ticks >= kTicksUntilIdle && !active_;
+    bool has_news = false;
     if (NeedsBackground()) {
       Serve({.done = [this] { return !NeedsBackground(); }, .background = true}, idle ? 1s : kTick);
+      has_news =
+          std::chrono::steady_clock::now() >= next_tick && AwaitReadable(owner_.connection(), {});
     } else {
-      Nap(!idle ? kTick : owner_.load().unfinished == 0 ? kForever : 1s);
+      has_news = Nap(!idle ? kTick : owner_.load().unfinished == 0 ? kForever : 1s);
       while (listener_ == nullptr && owner_.Pump()) {
       }
     }
+    if (has_news && !closed_) owner_.OnConnectionNews();
     if (std::chrono::steady_clock::now() < next_tick) continue;
     next_tick = std::chrono::steady_clock::now() + kTick;
     if (active_ || idle_ticks == 0) owner_.OnTick();
@@ -175,11 +179,12 @@ void Reactor::RunBackground() {
   owner_.OnStopped();
 }
 
-void Reactor::Nap(std::chrono::milliseconds time) {
+bool Reactor::Nap(std::chrono::milliseconds time) {
   background_ = time == kTick ? Background::kNapping : Background::kParked;
   pollfd watched[] = {{owner_.channel().in().socket(), POLLRDHUP},
-                      {wakers_->background.fd(), POLLIN}};
-  const auto& [other_side, waker] = watched;
+                      {wakers_->background.fd(), POLLIN},
+                      {owner_.connection(), POLLIN}};
+  const auto& [other_side, waker, connection] = watched;
   {
     const Unlocked unlocked;
     poll(watched, std::size(watched), static_cast<int>(time.count()));
@@ -187,6 +192,7 @@ void Reactor::Nap(std::chrono::milliseconds time) {
   background_ = Background::kAwake;
   wakers_->background.Clear();
   hung_up_ = other_side.revents != 0;
+  return connection.revents != 0;
 }
 
 }  // namespace clutch::client

@@ -30,6 +30,9 @@ class Reactor {
     virtual bool Pump() = 0;
     virtual bool AwaitsRoom() const = 0;
     virtual Load load() const = 0;
+    // A descriptor that the background thread watches, if it is not negative, and its handler.
+    virtual int connection() const = 0;
+    virtual void OnConnectionNews() MAY_UNLOCK = 0;
     // The other side has gone. Must end in Close().
     virtual void OnHangUp() MAY_UNLOCK = 0;
     // Twenty times a second while there is activity, and once after a second without.
@@ -103,7 +106,8 @@ class Reactor {
   void HandOverListening();
   bool NeedsBackground() const;
   void RunBackground();
-  void Nap(std::chrono::milliseconds time) MAY_UNLOCK;
+  // Returns whether the owner's connection has news.
+  bool Nap(std::chrono::milliseconds time) MAY_UNLOCK;
 
   Owner& owner_;
   bool closed_ = false;

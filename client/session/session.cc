@@ -1,5 +1,7 @@
 #include "client/session/session.h"
 
+#include <fcntl.h>
+#include <thread>
 #include "absl/cleanup/cleanup.h"
 #include "client/process/refusal.h"
 #include "client/process/threads.h"
@@ -15,6 +17,8 @@ using namespace std::chrono_literals;
 // Past this, replies wait for whoever reads standard output.
 constexpr size_t kMaxUnwrittenBytes = size_t{16} << 20;
 
+constexpr auto kRejoinPeriod = 100ms;
+
 TaskThread output_thread("clutch-output");
 
 }  // namespace
@@ -25,6 +29,7 @@ Session::Session(OpenedJob opened)
       memory_limited_(opened.memory_limited),
       channel_(std::move(opened.channel)),
       connection_(std::move(opened.connection)),
+      rejoin_(std::move(opened.rejoin)),
       next_id_(kFirstClientId) {}
 
 Session& Session::Start(OpenedJob opened) {
@@ -191,6 +196,22 @@ void Session::Print(std::string text) try {
 }
 
 void Session::AfterOutput(std::function<void()> then) { output_thread.Post({}, std::move(then)); }
+
+void Session::OnConnectionNews() {
+  char news[sizeof kAwayNotice] = {};
+  recv(connection_.get(), news, sizeof news - 1, MSG_PEEK | MSG_DONTWAIT);
+  // Otherwise the job has ended, and the channel hangs up too.
+  if (std::string_view(news) != kAwayNotice) return void(rejoin_ = nullptr);
+  ReceivePacket(connection_.get()).IgnoreError();
+  while (!lost()) {
+    const absl::StatusOr<Fd> connection = rejoin_(Duplicate(connection_.get()));
+    if (lost()) return;
+    if (connection.ok()) return void(dup3(connection->get(), connection_.get(), O_CLOEXEC));
+    if (!absl::IsUnavailable(connection.status())) return Lose(Message(connection.status()));
+    const Unlocked unlocked;
+    std::this_thread::sleep_for(kRejoinPeriod);
+  }
+}
 
 void Session::OnHangUp() {
   // What the worker said before it went still counts.

@@ -24,6 +24,8 @@ struct OpenedJob {
   Channel channel;
   // To the daemon or clutch-link. The job ends with it, and it brings the cause of any other end.
   Fd connection;
+  // With shared memory: asks the daemon to take the job's old connection, and gives a new one.
+  std::function<absl::StatusOr<Fd>(Fd)> rejoin;
 };
 
 class Session final : public Attachments<Session>, Reactor::Owner, ForkObserver {
@@ -125,6 +127,8 @@ class Session final : public Attachments<Session>, Reactor::Owner, ForkObserver 
     return !lost() && (channel_->backlog_bytes() != 0 || listener_awaits_room_);
   }
   Load load() const override { return listener_->load(); }
+  int connection() const override { return rejoin_ ? connection_.get() : -1; }
+  void OnConnectionNews() MAY_UNLOCK override;
   void OnHangUp() MAY_UNLOCK override;
   void OnTick() override;
   void OnIdle() override;
@@ -145,6 +149,7 @@ class Session final : public Attachments<Session>, Reactor::Owner, ForkObserver 
   const bool memory_limited_;
   std::optional<Channel> channel_;
   Fd connection_;
+  std::function<absl::StatusOr<Fd>(Fd)> rejoin_;
   State state_ = State::kOpen;
   Reactor reactor_{*this};
   NoListener no_listener_;

@@ -43,6 +43,26 @@ std::vector<gid_t> OtherGroupsOfPeer(int connection) {
 
 }  // namespace
 
+wire::SavedCaller Saved(const Caller& caller) {
+  wire::SavedCaller saved;
+  saved.set_tenant(caller.tenant);
+  saved.set_administrator(caller.administrator);
+  if (caller.uid) saved.set_uid(*caller.uid);
+  saved.set_pid(caller.pid);
+  saved.set_address(caller.address);
+  saved.mutable_groups()->Add(caller.groups.begin(), caller.groups.end());
+  return saved;
+}
+
+Caller Restored(const wire::SavedCaller& saved) {
+  return {saved.tenant(),
+          saved.administrator(),
+          saved.has_uid() ? std::optional(saved.uid()) : std::nullopt,
+          static_cast<pid_t>(saved.pid()),
+          saved.address(),
+          {saved.groups().begin(), saved.groups().end()}};
+}
+
 Caller LocalCaller(int connection, const Config& config) {
   const ucred peer = CredentialsOf(connection);
   std::vector<gid_t> groups = OtherGroupsOfPeer(connection);

@@ -8,6 +8,7 @@
 #include <string>
 
 #include "absl/status/statusor.h"
+#include "daemon/config/handover.pb.h"
 #include "daemon/config/settings.h"
 
 namespace grpc {
@@ -32,6 +33,9 @@ struct Caller {
     return tenant + (uid ? " (pid " + std::to_string(pid) : " (from " + address) + ")";
   }
 };
+
+wire::SavedCaller Saved(const Caller& caller);
+Caller Restored(const wire::SavedCaller& saved);
 
 // By what the kernel says of the other end of a unix socket.
 Caller LocalCaller(int connection, const Config& config);

@@ -300,8 +300,12 @@ absl::StatusOr<Config> ParseConfig(const std::string& text, const std::string& p
   }
 }
 
+absl::StatusOr<std::string> ReadConfig(const std::string& path) {
+  return ReadFile(path, kMaxConfigBytes);
+}
+
 absl::StatusOr<Config> LoadConfig(const std::string& path) {
-  ASSIGN_OR_RETURN(const std::string text, ReadFile(path, kMaxConfigBytes));
+  ASSIGN_OR_RETURN(const std::string text, ReadConfig(path));
   return ParseConfig(text, path);
 }
 

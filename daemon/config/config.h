@@ -68,6 +68,7 @@ struct Config {
 
 // An error names the file, line and key.
 absl::StatusOr<Config> ParseConfig(const std::string& text, const std::string& path);
+absl::StatusOr<std::string> ReadConfig(const std::string& path);
 absl::StatusOr<Config> LoadConfig(const std::string& path);
 
 }  // namespace clutch::daemon

@@ -3,6 +3,7 @@
 
 #include <sys/types.h>
 
+#include <atomic>
 #include "daemon/config/config.h"
 #include "proto/base/mutex.h"
 
@@ -19,6 +20,13 @@ class Settings {
   Quota QuotaOf(const std::string& tenant) const;
   // Looks up the groups of a tenant that is calling. Those of its process count too.
   void NoteGroups(const std::string& tenant, const std::vector<gid_t>& of_process) const;
+  // Of those that its quota allows.
+  uint64_t UndrainedDevices(const std::string& tenant) const {
+    return QuotaOf(tenant).devices & ~drained_devices;
+  }
+
+  // Bit N - 1 stands for device N.
+  std::atomic<uint64_t> drained_devices = 0;
 
  private:
   struct Member {

@@ -3,6 +3,7 @@
 //   authority.pem      the key and certificate of its own authority
 //   credentials.json   what it has granted and revoked
 //   cache/TENANT/      the drivers' build caches
+//   paused/*/          saved jobs (daemon/jobs/saved_job.h)
 #pragma once
 
 #include <filesystem>

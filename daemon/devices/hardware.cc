@@ -29,9 +29,9 @@ void AddSensors(const gpu::Sensors& sensors, wire::DeviceSummary& device) {
 
 }  // namespace
 
-absl::Status Hardware::Start(FaultHandler on_fault) {
+absl::Status Hardware::Start(FaultHandler on_fault, std::optional<Probes> known) {
   on_fault_ = std::move(on_fault);
-  return Survey(true);
+  return Survey(true, std::move(known));
 }
 
 std::shared_ptr<const Inventory> Hardware::inventory() const {
@@ -67,7 +67,7 @@ void Hardware::Rescan() {
     Log("cannot probe the drivers: " + Message(status));
 }
 
-absl::Status Hardware::Survey(bool even_if_unchanged) {
+absl::Status Hardware::Survey(bool even_if_unchanged, std::optional<Probes> known) {
   const MutexLock surveying(survey_mutex_);
   Cards before;
   {
@@ -98,7 +98,10 @@ absl::Status Hardware::Survey(bool even_if_unchanged) {
     Log(FaultText(address, gpu::Health::kGone));
     on_fault_(address, FaultText(address, gpu::Health::kGone));
   }
-  ASSIGN_OR_RETURN(Inventory inventory, TakeInventory(launcher_, libraries_, infos, turns_));
+  if (!known) {
+    ASSIGN_OR_RETURN(known, ProbeDrivers(launcher_, libraries_, infos, turns_));
+  }
+  Inventory inventory = TakeInventory(*std::move(known), infos, turns_);
   card_problems_ = problems;
   inventory.card_problems.insert(inventory.card_problems.end(), problems.begin(), problems.end());
   if (inventory.devices.empty()) {

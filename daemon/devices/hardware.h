@@ -13,7 +13,8 @@ class Hardware {
   Hardware(Launcher& launcher, std::vector<std::string> libraries, std::optional<bool> turns)
       : launcher_(launcher), libraries_(std::move(libraries)), turns_(turns) {}
 
-  absl::Status Start(FaultHandler on_fault);
+  // With `known` probes, no driver is loaded.
+  absl::Status Start(FaultHandler on_fault, std::optional<Probes> known);
 
   // A new object after every fault, so that no worker from before it is used again.
   std::shared_ptr<const Inventory> inventory() const;
@@ -27,7 +28,7 @@ class Hardware {
  private:
   using Cards = std::map<gpu::PciAddress, std::shared_ptr<gpu::Monitor>>;
 
-  absl::Status Survey(bool even_if_unchanged);
+  absl::Status Survey(bool even_if_unchanged, std::optional<Probes> known = {});
 
   Launcher& launcher_;
   const std::vector<std::string> libraries_;

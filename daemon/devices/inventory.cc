@@ -14,13 +14,7 @@ using namespace std::chrono_literals;
 
 constexpr auto kProbeTimeout = 60s;
 
-absl::StatusOr<wire::Catalog> Probe(Launcher& launcher, const std::string& library,
-                                    Admitted admitted, bool probes_turns) {
-  wire::WorkerSetup setup;
-  setup.set_probes_turns(probes_turns);
-  setup.set_probe(library);
-  admitted.libraries = {library};
-  *setup.mutable_sandbox() = PlanSandbox(admitted);
+absl::StatusOr<wire::Catalog> RunUntilReady(Launcher& launcher, wire::WorkerSetup setup) {
   ASSIGN_OR_RETURN(const auto worker, launcher.Launch(std::move(setup), ""));
   absl::StatusOr<wire::FromWorker> answer = worker->Receive(kProbeTimeout);
   if (absl::IsAborted(answer.status()) && AwaitReadable(worker->pidfd(), kProbeTimeout)) {
@@ -32,6 +26,23 @@ absl::StatusOr<wire::Catalog> Probe(Launcher& launcher, const std::string& libra
   if (answer->has_sandbox_failure()) return absl::PermissionDeniedError(answer->sandbox_failure());
   if (!answer->has_ready()) return absl::InternalError(answer->fatal());
   return std::move(*answer->mutable_ready());
+}
+
+absl::StatusOr<wire::Catalog> Probe(Launcher& launcher, const std::string& library,
+                                    Admitted admitted, bool probes_turns) {
+  wire::WorkerSetup setup;
+  setup.set_probes_turns(probes_turns);
+  setup.set_probe(library);
+  admitted.libraries = {library};
+  *setup.mutable_sandbox() = PlanSandbox(admitted);
+  return RunUntilReady(launcher, std::move(setup));
+}
+
+std::vector<gpu::Node> NodesOf(const std::vector<gpu::CardInfo>& cards) {
+  std::vector<gpu::Node> nodes;
+  nodes.reserve(cards.size());
+  for (const gpu::CardInfo& card : cards) nodes.push_back(card.node);
+  return nodes;
 }
 
 // One device of one driver.
@@ -90,14 +101,13 @@ ServedDevice Summarize(const Candidate& candidate, uint64_t id,
   return served;
 }
 
-std::vector<Candidate> ChooseDevices(const std::vector<wire::Catalog>& catalogs,
-                                     const std::vector<gpu::Node>& nodes) {
+std::vector<Candidate> ChooseDevices(const Probes& probes, const std::vector<gpu::Node>& nodes) {
   std::vector<Candidate> candidates;
   std::vector<amd::Offer> offers;
   size_t platform_number = 0;
-  for (size_t library = 0; library < catalogs.size(); ++library) {
+  for (size_t library = 0; library < probes.size(); ++library) {
     uint32_t position = 0;
-    for (const wire::Platform& platform : catalogs[library].platforms()) {
+    for (const wire::Platform& platform : probes[library].catalog().platforms()) {
       for (const wire::Device& device : platform.devices()) {
         offers.push_back({platform_number, InfoMap(device.info())});
         candidates.push_back({library, position++, &platform, &device, offers.back()});
@@ -147,32 +157,40 @@ wire::WorkerSetup Inventory::SetupFor(uint64_t allowed) const {
   return own;
 }
 
-absl::StatusOr<Inventory> TakeInventory(Launcher& launcher,
-                                        const std::vector<std::string>& libraries,
-                                        const std::vector<gpu::CardInfo>& cards,
-                                        std::optional<bool> turns) {
-  std::vector<gpu::Node> nodes;
-  nodes.reserve(cards.size());
-  for (const gpu::CardInfo& card : cards) nodes.push_back(card.node);
+absl::Status TryWorker(Launcher& launcher, const Inventory& inventory) {
+  return RunUntilReady(launcher, inventory.SetupFor(UINT64_MAX)).status();
+}
+
+absl::StatusOr<Probes> ProbeDrivers(Launcher& launcher, const std::vector<std::string>& libraries,
+                                    const std::vector<gpu::CardInfo>& cards,
+                                    std::optional<bool> turns) {
   using enum gpu::KernelInterface;
-  const Admitted everything = {{}, nodes, {kRenderNode, kAmdCompute, kNvidia}};
-  std::vector<std::future<absl::StatusOr<wire::Catalog>>> probes;
-  probes.reserve(libraries.size());
+  const Admitted everything = {{}, NodesOf(cards), {kRenderNode, kAmdCompute, kNvidia}};
+  std::vector<std::future<absl::StatusOr<wire::Catalog>>> running;
+  running.reserve(libraries.size());
   for (const std::string& library : libraries) {
-    probes.push_back(
+    running.push_back(
         std::async(std::launch::async, Probe, std::ref(launcher), library, everything, !turns));
   }
-  Inventory inventory;
-  std::vector<wire::Catalog> catalogs;
+  Probes probes(libraries.size());
   for (size_t i = 0; i < libraries.size(); ++i) {
-    const absl::StatusOr<wire::Catalog> catalog = probes[i].get();
+    const absl::StatusOr<wire::Catalog> catalog = running[i].get();
     if (absl::IsPermissionDenied(catalog.status())) return catalog.status();
-    if (!catalog.ok()) {
-      inventory.problems.push_back(Printable(
-          absl::StrCat("the driver ", libraries[i], " does not load: ", catalog.status().message()),
-          1024));
-    }
-    catalogs.push_back(catalog.value_or(wire::Catalog()));
+    probes[i].set_library(libraries[i]);
+    *probes[i].mutable_catalog() = catalog.value_or(wire::Catalog());
+    if (!catalog.ok()) probes[i].set_failure(Message(catalog.status()));
+  }
+  return probes;
+}
+
+Inventory TakeInventory(Probes probes, const std::vector<gpu::CardInfo>& cards,
+                        std::optional<bool> turns) {
+  const std::vector<gpu::Node> nodes = NodesOf(cards);
+  Inventory inventory = {std::move(probes)};
+  for (const wire::Probe& probe : inventory.probes) {
+    if (!probe.has_failure()) continue;
+    inventory.problems.push_back(Printable(
+        absl::StrCat("the driver ", probe.library(), " does not load: ", probe.failure()), 1024));
   }
 
   Admitted admitted;
@@ -180,7 +198,7 @@ absl::StatusOr<Inventory> TakeInventory(Launcher& launcher,
   bool unmatched_amd_gpu = false;
   std::map<const wire::Platform*, wire::Platform*> platforms;
   std::string identity;
-  for (const Candidate& candidate : ChooseDevices(catalogs, nodes)) {
+  for (const Candidate& candidate : ChooseDevices(inventory.probes, nodes)) {
     wire::Platform*& platform = platforms[candidate.platform];
     if (platform == nullptr)
       *(platform = inventory.catalog.add_platforms())->mutable_info() = candidate.platform->info();
@@ -191,7 +209,8 @@ absl::StatusOr<Inventory> TakeInventory(Launcher& launcher,
     summary.set_takes_turns(!served.is_cpu && turns.value_or(device.takes_turns()));
     absl::StrAppend(&identity, summary.name(), summary.driver(), summary.pci_address(), "\n");
     wire::WorkerSetup::Device& wanted = *inventory.setup.add_devices();
-    wanted.set_library(admitted.libraries.emplace_back(libraries[candidate.library]));
+    wanted.set_library(
+        admitted.libraries.emplace_back(inventory.probes[candidate.library].library()));
     wanted.set_position(candidate.position);
     wanted.set_driver_count(candidate.driver_count);
     wanted.set_discrete(served.discrete());
@@ -206,7 +225,7 @@ absl::StatusOr<Inventory> TakeInventory(Launcher& launcher,
       admitted.amd_cards.push_back(nodes[i]);
       // KFD holds its cards for as long as a process that has opened it lives.
       inventory.keeps_a_card_awake |=
-          cards[i].can_sleep && admitted.interfaces.contains(kAmdCompute);
+          cards[i].can_sleep && admitted.interfaces.contains(gpu::KernelInterface::kAmdCompute);
     } else {
       inventory.card_problems.push_back(absl::StrCat(
           Printable(cards[i].name), " at ", nodes[i].pci.ToString(),

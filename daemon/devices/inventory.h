@@ -24,10 +24,13 @@ struct ServedDevice {
   uint64_t capacity = 0;
 };
 
+using Probes = std::vector<wire::Probe>;
+
 struct Inventory {
   // For a worker that may use only these devices: bit N - 1 stands for device N.
   wire::WorkerSetup SetupFor(uint64_t allowed) const;
 
+  Probes probes;
   wire::Catalog catalog;
   // Device N is at N - 1.
   std::vector<ServedDevice> devices;
@@ -41,9 +44,12 @@ struct Inventory {
 
 // Loads each driver in a worker of its own, so that a broken one spoils no other. Fails only if the
 // sandbox cannot be set up. Unless `turns` says whether GPUs take turns, that is measured.
-absl::StatusOr<Inventory> TakeInventory(Launcher& launcher,
-                                        const std::vector<std::string>& libraries,
-                                        const std::vector<gpu::CardInfo>& cards,
-                                        std::optional<bool> turns);
+absl::StatusOr<Probes> ProbeDrivers(Launcher& launcher, const std::vector<std::string>& libraries,
+                                    const std::vector<gpu::CardInfo>& cards,
+                                    std::optional<bool> turns);
+Inventory TakeInventory(Probes probes, const std::vector<gpu::CardInfo>& cards,
+                        std::optional<bool> turns);
+// Whether a worker gets as far as waiting for a job.
+absl::Status TryWorker(Launcher& launcher, const Inventory& inventory);
 
 }  // namespace clutch::daemon

@@ -16,7 +16,7 @@ constexpr auto kLongestWakefulWait = 10s;
 bool WorkerPool::IsUsable(const Slot& slot,
                           const std::shared_ptr<const Inventory>& inventory) const {
   return slot.worker && slot.inventory == inventory && slot.config == settings_.Get() &&
-         slot.devices == settings_.QuotaOf(slot.tenant).devices &&
+         slot.devices == settings_.UndrainedDevices(slot.tenant) &&
          !AwaitReadable(slot.worker->pidfd(), {}) &&
          slot.worker->has_disk_cache() == launcher_.CanCacheOnDisk();
 }
@@ -31,7 +31,7 @@ absl::StatusOr<std::unique_ptr<WorkerProcess>> WorkerPool::Take(
   }
   Expect(tenant, kReplacementDelay);
   if (worker) return worker;
-  return launcher_.Launch(inventory->SetupFor(settings_.QuotaOf(tenant).devices), tenant);
+  return launcher_.Launch(inventory->SetupFor(settings_.UndrainedDevices(tenant)), tenant);
 }
 
 void WorkerPool::Expect(const std::string& tenant, std::chrono::milliseconds delay) {
@@ -44,6 +44,11 @@ void WorkerPool::Expect(const std::string& tenant, std::chrono::milliseconds del
   }
   slots_.front().expected = Clock::now();
   slots_.front().due = Clock::now() + delay;
+}
+
+void WorkerPool::Clear() {
+  const MutexLock lock(mutex_);
+  slots_.clear();
 }
 
 void WorkerPool::Maintain() {
@@ -64,14 +69,16 @@ void WorkerPool::Maintain() {
       slot.inventory.reset();
       continue;
     }
-    const bool outdated = slot.inventory && (slot.inventory != inventory || slot.config != config);
+    const bool outdated =
+        slot.inventory && (slot.inventory != inventory || slot.config != config ||
+                           slot.devices != settings_.UndrainedDevices(slot.tenant));
     if ((Clock::now() < slot.due && !outdated) || inventory->devices.empty()) continue;
     slot = {slot.tenant, slot.expected, Clock::now() + kRetryDelay, nullptr, inventory, config};
     due.push_back(slot.tenant);
   }
   for (const std::string& tenant : due) {
     lock.Unlock();
-    const uint64_t devices = settings_.QuotaOf(tenant).devices;
+    const uint64_t devices = settings_.UndrainedDevices(tenant);
     auto worker = launcher_.Launch(inventory->SetupFor(devices), tenant);
     lock.Lock();
     const auto slot = std::ranges::find(slots_, tenant, &Slot::tenant);

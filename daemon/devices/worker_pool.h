@@ -21,6 +21,8 @@ class WorkerPool {
   void Expect(const std::string& tenant, std::chrono::milliseconds delay = {});
   // Starts the workers that are due, and replaces those that are out of date.
   void Maintain();
+  // Not while that runs.
+  void Clear();
 
  private:
   using Clock = std::chrono::steady_clock;

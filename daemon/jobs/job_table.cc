@@ -47,6 +47,16 @@ absl::StatusOr<JobTable::Slot> JobTable::TryAdmit(const std::string& tenant) {
     return absl::ResourceExhaustedError(
         absl::StrCat("the daemon is at its limit of ", most, " jobs"));
   if (!admitting_) return absl::UnavailableError("the daemon is shutting down");
+  return NewSlot(tenant);
+}
+
+JobTable::Slot JobTable::Readmit(const std::string& tenant, uint64_t id) {
+  const MutexLock lock(mutex_);
+  next_id_ = std::max(next_id_, id + 1);
+  return NewSlot(tenant);
+}
+
+JobTable::Slot JobTable::NewSlot(const std::string& tenant) {
   return Slot(this, [this, entry = admitted_.insert(tenant)](void*) {
     const MutexLock lock(mutex_);
     admitted_.erase(entry);
@@ -83,59 +93,83 @@ bool JobTable::admitting() const {
   return admitting_;
 }
 
+Terms JobTable::TermsFor(const Caller& caller, const wire::OpenRequest& request) {
+  std::optional<size_t> staging_bytes;
+  if (request.has_bulk() && !caller.uid)
+    staging_bytes = StagingArea::PossibleBytes(request.bulk().staging_bytes());
+  return {.id = NewId(),
+          .caller = caller,
+          .command = ShownCommand(request.command()),
+          // A unix socket breaks only when its process ends.
+          .grace = caller.uid ? 0ms : settings_.Get()->grace_period,
+          .staging_bytes = staging_bytes,
+          .priority = ParsePriority(request.priority()).value_or(Priority::kHigh),
+          .reservation = request.reservation(),
+          .first_memory_quota = settings_.QuotaOf(caller.tenant).memory};
+}
+
 absl::StatusOr<std::shared_ptr<Job>> JobTable::Start(const Caller& caller,
                                                      const wire::OpenRequest& request,
-                                                     bool shared_memory, uint64_t id) {
+                                                     bool shared_memory) {
   hardware_.CheckHealth();
   const std::shared_ptr<const Inventory> inventory = hardware_.inventory();
   if (request.fingerprint() != inventory->catalog.fingerprint() || inventory->devices.empty()) {
     return absl::FailedPreconditionError(
         "the daemon's devices have changed since this program listed them");
   }
-  const std::shared_ptr<const Config> config = settings_.Get();
   ASSIGN_OR_RETURN(auto worker, pool_.Take(caller.tenant, inventory));
-  // A unix socket breaks only when its process ends.
-  const auto grace = caller.uid ? 0ms : config->grace_period;
-  std::optional<size_t> staging_bytes;
-  if (request.has_bulk() && !caller.uid)
-    staging_bytes = StagingArea::PossibleBytes(request.bulk().staging_bytes());
-  return Job::Create(
-      {id, caller, ShownCommand(request.command()), shared_memory, grace, inventory, staging_bytes,
-       ParsePriority(request.priority()).value_or(Priority::kHigh), request.reservation()},
-      settings_.QuotaOf(caller.tenant), std::move(worker));
+  Terms terms = TermsFor(caller, request);
+  terms.shared_memory = shared_memory;
+  auto job = std::make_shared<Job>(std::move(terms));
+  RETURN_IF_ERROR(job->link.Open(job->terms.staging_bytes.value_or(0)));
+  RETURN_IF_ERROR(job->Assign(std::move(worker), inventory, settings_).status());
+  return job;
 }
 
 absl::StatusOr<std::shared_ptr<Job>> JobTable::Open(const Caller& caller,
                                                     const wire::OpenRequest& request,
-                                                    bool shared_memory, Slot reservation) {
-  const absl::StatusOr<Slot> slot =
+                                                    const Fd* connection, Slot reservation) {
+  const auto entered = Enter();
+  absl::StatusOr<Slot> slot =
       reservation && admitting() ? std::move(reservation) : Admit(caller.tenant);
   if (!slot.ok()) return Refused(caller.Describe(), slot.status());
-  const uint64_t id = NewId();
-  absl::StatusOr<std::shared_ptr<Job>> job = Start(caller, request, shared_memory, id);
+  absl::StatusOr<std::shared_ptr<Job>> job = Start(caller, request, connection != nullptr);
   if (!job.ok()) return Refused(caller.Describe(), job.status());
-  MutexLock lock(mutex_);
-  jobs_[id] = *job;
-  ++totals_[caller.tenant].jobs_started;
-  on_change_(caller.tenant);
-  lock.Unlock();
-  // Only the program's name, since its arguments can hold secrets.
-  const std::string& command = (*job)->terms.command;
-  Log(absl::StrCat("job ", id, " started for ", caller.Describe(), ": ",
-                   command.substr(0, command.find(' '))));
-  std::thread(&JobTable::Supervise, this, *job, *slot).detach();
+  Add(*job, *std::move(slot), "started");
+  if (connection != nullptr)
+    RETURN_IF_ERROR((*job)->link.HandOver(*connection, (*job)->Introduce()));
   return job;
 }
 
+void JobTable::Add(const std::shared_ptr<Job>& job, Slot slot, const char* how) {
+  const Terms& terms = job->terms;
+  // Only the program's name, since its arguments can hold secrets.
+  Log(absl::StrCat("job ", terms.id, " ", how, " for ", terms.caller.Describe(), ": ",
+                   terms.command.substr(0, terms.command.find(' '))));
+  {
+    const MutexLock lock(mutex_);
+    ++totals_[terms.caller.tenant].jobs_started;
+  }
+  Insert(job, std::move(slot));
+}
+
+void JobTable::Insert(const std::shared_ptr<Job>& job, Slot slot) {
+  {
+    const MutexLock lock(mutex_);
+    jobs_[job->terms.id] = job;
+    on_change_(job->terms.caller.tenant);
+  }
+  std::thread(&JobTable::Supervise, this, job, std::move(slot)).detach();
+}
+
 void JobTable::Supervise(std::shared_ptr<Job> job, Slot slot) {
-  job->Supervise(
-      {.reserve = [this](Job& asking, uint64_t bytes) { return Reserve(asking, bytes); },
-       .quota_left = [this](const Job& asking) { return QuotaLeft(asking.terms.caller.tenant); },
-       .check_devices = [this] { hardware_.CheckHealth(); },
-       .review = review_});
   const std::string tenant = job->terms.caller.tenant;
-  Ended ended = {Summarize(*job), tenant, job->ticket};
-  ended.summary.set_queue_depth(0);
+  Ended ended = {job->Supervise({.reserve = std::bind_front(&JobTable::Reserve, this),
+                                 .quota_left = [&](const RunningJob&) { return QuotaLeft(tenant); },
+                                 .check_devices = [this] { hardware_.CheckHealth(); },
+                                 .review = review_}),
+                 tenant, job->terms.ticket};
+  AddQuota(*job, ended.summary);
   Log(absl::StrCat("job ", ended.summary.id(), " of ", tenant, " ended after ",
                    FormatSeconds(ended.summary.age_seconds()), ": ", ended.summary.end_reason()));
   pool_.Expect(tenant);
@@ -152,33 +186,36 @@ void JobTable::Supervise(std::shared_ptr<Job> job, Slot slot) {
   changed_.notify_all();
 }
 
-void JobTable::ReclaimSpares(const Job& asking, MutexLock& lock,
+void JobTable::ReclaimSpares(const RunningJob& asking, MutexLock& lock,
                              const std::function<bool()>& fits) {
   const auto keepers = [&]() REQUIRES_LOCK(mutex_) {
-    return jobs_ | std::views::values | std::views::filter([&](const std::shared_ptr<Job>& job) {
-             return job.get() != &asking &&
+    return jobs_ | std::views::values | std::views::transform(&Job::running) |
+           std::views::filter([&](const std::shared_ptr<RunningJob>& job) {
+             return job && job->owner != asking.owner &&
                     job->terms.caller.tenant == asking.terms.caller.tenant &&
                     job->status().spare_bytes != 0;
            });
   };
   wire::ToWorker request;
   request.set_drop_spares(true);
-  for (const std::shared_ptr<Job>& job : keepers()) job->worker().Send(request).IgnoreError();
+  for (const auto& job : keepers()) {
+    if (job) job->worker().Send(request).IgnoreError();
+  }
   const auto deadline = std::chrono::steady_clock::now() + 2s;
   while (!fits() && !keepers().empty() && std::chrono::steady_clock::now() < deadline)
     changed_.wait_for(lock, 5ms);
 }
 
-bool JobTable::Reserve(Job& job, uint64_t bytes) {
+bool JobTable::Reserve(RunningJob& job, uint64_t bytes) {
   const std::string& tenant = job.terms.caller.tenant;
   const std::optional<uint64_t> quota = settings_.QuotaOf(tenant).memory;
   const auto fits = [&]() REQUIRES_LOCK(mutex_) {
     // A job can be over a quota that came later, and may always shrink.
-    if (!quota || bytes <= job.reserved_bytes) return true;
+    if (!quota || bytes <= job.owner->ReservedBytes()) return true;
     uint64_t total = std::min(bytes, *quota + 1);
     for (const auto& [id, other] : jobs_) {
-      if (other.get() != &job && other->terms.caller.tenant == tenant)
-        total += std::min<uint64_t>(other->reserved_bytes, *quota);
+      if (other != job.owner && other->terms.caller.tenant == tenant)
+        total += std::min(other->ReservedBytes(), *quota);
     }
     return total <= *quota;
   };
@@ -216,15 +253,17 @@ absl::StatusOr<std::shared_ptr<Job>> JobTable::FindByTicket(const std::string& t
   };
   const MutexLock lock(mutex_);
   for (const auto& [id, job] : jobs_) {
-    if (matches(job->ticket)) return job;
+    if (matches(job->terms.ticket)) return job;
   }
   for (const Ended& ended : history_) {
-    if (matches(ended.ticket)) return absl::AbortedError(ended.summary.end_reason());
+    if (!matches(ended.ticket)) continue;
+    const std::string& reason = ended.summary.end_reason();
+    return reason == kAwayNotice ? absl::UnavailableError(reason) : absl::AbortedError(reason);
   }
   return absl::NotFoundError("the daemon does not know this job; it may have been restarted");
 }
 
-std::vector<std::shared_ptr<Job>> JobTable::Running() const {
+std::vector<std::shared_ptr<Job>> JobTable::All() const {
   const MutexLock lock(mutex_);
   std::vector<std::shared_ptr<Job>> jobs;
   jobs.reserve(jobs_.size());
@@ -232,19 +271,33 @@ std::vector<std::shared_ptr<Job>> JobTable::Running() const {
   return jobs;
 }
 
-wire::JobSummary JobTable::Summarize(const Job& job) const {
-  wire::JobSummary summary = job.Summarize();
+RunningJobs JobTable::Running() const {
+  RunningJobs running;
+  for (const auto& job : All()) std::ranges::move(job->workers(), std::back_inserter(running));
+  std::ranges::sort(running, {}, &RunningJob::serial);
+  return running;
+}
+
+void JobTable::AddQuota(const Job& job, wire::JobSummary& summary) const {
   const Quota quota = settings_.QuotaOf(job.terms.caller.tenant);
   if (quota.memory) summary.set_memory_quota_bytes(*quota.memory);
-  summary.set_priority(std::string(kPriorityNames[std::to_underlying(job.PriorityUnder(quota))]));
-  if (const auto bytes = job.KernelMemoryBytes()) summary.set_kernel_memory_bytes(*bytes);
+  summary.set_priority(
+      std::string(kPriorityNames[std::to_underlying(job.terms.PriorityUnder(quota))]));
+}
+
+wire::JobSummary JobTable::Summarize(const Job& job) const {
+  wire::JobSummary summary = job.Summarize();
+  AddQuota(job, summary);
+  const std::shared_ptr<RunningJob> running = job.running();
+  if (const auto bytes = running ? running->KernelMemoryBytes() : std::nullopt)
+    summary.set_kernel_memory_bytes(*bytes);
   return summary;
 }
 
 wire::JobList JobTable::List(const Caller& caller, bool include_ended) const {
   review_();
   std::map<uint64_t, wire::JobSummary> summaries;
-  for (const auto& job : Running()) {
+  for (const auto& job : All()) {
     if (caller.MaySee(job->terms.caller.tenant) && (include_ended || !job->ending()))
       summaries[job->terms.id] = Summarize(*job);
   }
@@ -263,7 +316,7 @@ uint64_t JobTable::QuotaLeft(const std::string& tenant) const {
   const std::optional<uint64_t> quota = settings_.QuotaOf(tenant).memory;
   if (!quota) return UINT64_MAX;
   uint64_t left = *quota;
-  for (const auto& job : Running()) {
+  for (const auto& job : All()) {
     if (job->terms.caller.tenant == tenant && !job->ending())
       left -= std::min(left, job->ShownBytes());
   }
@@ -287,7 +340,7 @@ std::map<std::string, JobTable::Totals> JobTable::TotalsByTenant() const {
 
 int JobTable::EndAll(const std::function<bool(const Job&)>& matches, const std::string& reason) {
   int ended = 0;
-  for (const auto& job : Running()) {
+  for (const auto& job : All()) {
     if (!matches(*job)) continue;
     job->End(reason);
     ++ended;

@@ -39,9 +39,18 @@ class JobTable {
   // Counts against the limits on jobs for as long as it lives.
   using Slot = std::shared_ptr<void>;
 
-  // Without a `reservation`'s slot, the job must be admitted.
+  // Without a `reservation`'s slot, the job must be admitted. With a `connection`, it has shared
+  // memory and is handed over there.
   absl::StatusOr<std::shared_ptr<Job>> Open(const Caller& caller, const wire::OpenRequest& request,
-                                            bool shared_memory, Slot reservation = nullptr);
+                                            const Fd* connection, Slot reservation = nullptr);
+  // The steps of that, for a job that comes from elsewhere.
+  absl::StatusOr<Slot> Admit(const std::string& tenant);
+  Terms TermsFor(const Caller& caller, const wire::OpenRequest& request);
+  void Add(const std::shared_ptr<Job>& job, Slot slot, const char* how);
+  // For what was admitted by an earlier daemon, and may be past today's limits.
+  Slot Readmit(const std::string& tenant, uint64_t id);
+  // Has the policies look at a job that has got another worker.
+  void NoteChange(const Job& job) const { on_change_(job.terms.caller.tenant); }
   // Does not wait. Null if the tenant or the daemon is at its limit.
   Slot TakeSlot(const std::string& tenant);
   uint64_t NewId();
@@ -51,8 +60,9 @@ class JobTable {
   absl::StatusOr<std::shared_ptr<Job>> Find(const Caller& caller, uint64_t id) const;
   // For a job that has ended, the error is Aborted and has its reason.
   absl::StatusOr<std::shared_ptr<Job>> FindByTicket(const std::string& ticket) const;
-  // By id.
-  std::vector<std::shared_ptr<Job>> Running() const;
+  // By id, and by serial.
+  std::vector<std::shared_ptr<Job>> All() const;
+  RunningJobs Running() const;
   wire::JobSummary Summarize(const Job& job) const;
   wire::JobList List(const Caller& caller, bool include_ended) const;
   // The bytes that the tenant may still allocate.
@@ -67,6 +77,14 @@ class JobTable {
   void StopAdmitting();
   bool AwaitEmpty(std::chrono::milliseconds timeout) const;
 
+  // Held by whatever gives a job a client. Once the table is closed, this waits for the restart.
+  std::shared_ptr<void> Enter();
+  // A restart's steps: no job opens, and then none changes. `reserved` has the slots of
+  // reservations.
+  void Close();
+  void Bequeath(wire::Handover& to);
+  void Inherit(const wire::Handover& from, const std::map<std::string, Slot>& reserved);
+
  private:
   struct Ended {
     wire::JobSummary summary;
@@ -74,14 +92,16 @@ class JobTable {
     std::string ticket;
   };
 
-  absl::StatusOr<Slot> Admit(const std::string& tenant);
+  Slot NewSlot(const std::string& tenant) REQUIRES_LOCK(mutex_);
   absl::StatusOr<Slot> TryAdmit(const std::string& tenant) REQUIRES_LOCK(mutex_);
   absl::StatusOr<std::shared_ptr<Job>> Start(const Caller& caller, const wire::OpenRequest& request,
-                                             bool shared_memory, uint64_t id);
+                                             bool shared_memory);
+  void Insert(const std::shared_ptr<Job>& job, Slot slot);
+  void AddQuota(const Job& job, wire::JobSummary& summary) const;
   void Supervise(std::shared_ptr<Job> job, Slot slot);
-  bool Reserve(Job& job, uint64_t bytes);
+  bool Reserve(RunningJob& job, uint64_t bytes);
   // Has the tenant's other jobs give up what they keep for reuse, and waits a little for that.
-  void ReclaimSpares(const Job& asking, MutexLock& lock, const std::function<bool()>& fits)
+  void ReclaimSpares(const RunningJob& asking, MutexLock& lock, const std::function<bool()>& fits)
       REQUIRES_LOCK(mutex_);
   // Waits a little for `fits`, if one of the tenant's jobs is on its way out.
   bool AwaitRoom(const std::string& tenant, MutexLock& lock, const std::function<bool()>& fits)
@@ -102,6 +122,8 @@ class JobTable {
   std::map<std::string, Totals> totals_ ABSL_GUARDED_BY(mutex_);
   uint64_t next_id_ ABSL_GUARDED_BY(mutex_) = 1;
   bool admitting_ ABSL_GUARDED_BY(mutex_) = true;
+  bool closed_ ABSL_GUARDED_BY(mutex_) = false;
+  size_t entered_ ABSL_GUARDED_BY(mutex_) = 0;
 };
 
 }  // namespace clutch::daemon

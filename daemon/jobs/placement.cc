@@ -1,5 +1,6 @@
 #include "daemon/jobs/placement.h"
 
+#include "daemon/jobs/seats.h"
 #include "gpu-backend/opencl/driver.h"
 
 namespace clutch::daemon {
@@ -19,7 +20,7 @@ constexpr double kCpuLoad = 1e6;
 }  // namespace
 
 std::map<uint64_t, double> Placement::LoadsOf(const Inventory& inventory, uint64_t devices) {
-  const std::vector<std::shared_ptr<Job>> running = jobs_.Running();
+  const RunningJobs running = jobs_.Running();
   const std::set<std::pair<uint64_t, uint64_t>> seen_before = std::exchange(seen_, {});
   std::erase_if(promises_, [now = Job::Clock::now()](const Promise& promise) {
     return promise.expires < now;
@@ -68,12 +69,8 @@ uint64_t Placement::Place(const std::string& tenant, uint64_t candidates) {
   return Choose(LoadsOf(*hardware_.inventory(), candidates), &tenant);
 }
 
-void Placement::LimitMemory(wire::Device& device, const std::string& tenant,
-                            std::optional<uint64_t> quota) const {
-  InfoMap info(device.info());
-  for (const cl_uint name : {CL_DEVICE_GLOBAL_MEM_SIZE, CL_DEVICE_MAX_MEM_ALLOC_SIZE,
-                             CL_DEVICE_MAX_CONSTANT_BUFFER_SIZE})
-    info.Replace(name, std::min(info.Get<cl_ulong>(name), quota.value_or(UINT64_MAX)));
+void Placement::LimitFreeMemory(wire::Device& device, const std::string& tenant) const {
+  const InfoMap info(device.info());
   // With no worker to ask, it is what was free at the start, less what jobs have taken.
   if (auto free = info.Find<FreeMemory>(CL_DEVICE_GLOBAL_FREE_MEMORY_AMD)) {
     uint64_t bytes = free->total_kib * 1024;
@@ -81,18 +78,44 @@ void Placement::LimitMemory(wire::Device& device, const std::string& tenant,
       if (job->Uses(device.id()) && !job->ending()) bytes -= std::min(bytes, job->ShownBytes());
     }
     free->LimitTo(std::min(bytes, jobs_.QuotaLeft(tenant)));
-    info.Set(CL_DEVICE_GLOBAL_FREE_MEMORY_AMD, *free);
+    (*device.mutable_info())[CL_DEVICE_GLOBAL_FREE_MEMORY_AMD].assign(
+        reinterpret_cast<const char*>(&*free), sizeof *free);
   }
-  *device.mutable_info() = {info.begin(), info.end()};
 }
 
-wire::Catalog Placement::CatalogFor(const std::string& tenant, bool place) {
+absl::Status Placement::CheckUndrained(const std::string& tenant) const {
+  uint64_t allowed = 0;
+  const std::shared_ptr<const Inventory> inventory = hardware_.inventory();
+  for (const ServedDevice& device : inventory->devices)
+    allowed |= worker::BitOf(device.summary.id());
+  allowed &= settings_.QuotaOf(tenant).devices;
+  return allowed != 0 && (allowed & ~settings_.drained_devices) == 0
+             ? absl::FailedPreconditionError("the daemon is drained, and admits no job")
+             : absl::OkStatus();
+}
+
+std::vector<wire::Device> Placement::Candidates(const std::string& tenant) {
+  const std::shared_ptr<const Inventory> inventory = hardware_.inventory();
+  const MutexLock lock(mutex_);
+  const std::map<uint64_t, double> loads = LoadsOf(*inventory, settings_.UndrainedDevices(tenant));
+  std::vector<wire::Device> candidates;
+  for (const wire::Platform& platform : inventory->catalog.platforms()) {
+    for (const wire::Device& device : platform.devices()) {
+      if (loads.contains(device.id()))
+        candidates.emplace_back(device).set_load(loads.at(device.id()));
+    }
+  }
+  return candidates;
+}
+
+absl::StatusOr<wire::Catalog> Placement::CatalogFor(const std::string& tenant, bool place) {
+  RETURN_IF_ERROR(CheckUndrained(tenant));
   const std::shared_ptr<const Inventory> inventory = hardware_.inventory();
   const Quota quota = settings_.QuotaOf(tenant);
   wire::Catalog catalog;
   catalog.set_fingerprint(inventory->catalog.fingerprint());
   MutexLock lock(mutex_);
-  const std::map<uint64_t, double> loads = LoadsOf(*inventory, quota.devices);
+  const std::map<uint64_t, double> loads = LoadsOf(*inventory, settings_.UndrainedDevices(tenant));
   catalog.set_least_loaded(Choose(loads, place ? &tenant : nullptr));
   lock.Unlock();
   for (const wire::Platform& platform : inventory->catalog.platforms()) {
@@ -102,7 +125,8 @@ wire::Catalog Placement::CatalogFor(const std::string& tenant, bool place) {
       if (!loads.contains(device.id())) continue;
       wire::Device& own = *shown.add_devices() = device;
       own.set_load(loads.at(device.id()));
-      LimitMemory(own, tenant, quota.memory);
+      LimitMemory(own, quota.memory);
+      LimitFreeMemory(own, tenant);
     }
     if (!shown.devices().empty()) *catalog.add_platforms() = std::move(shown);
   }

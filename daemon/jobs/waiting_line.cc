@@ -13,6 +13,7 @@ namespace {
 constexpr std::chrono::milliseconds kLookPeriod{50};
 // Each holds one of the tenant's calls, and its jobs need the rest.
 constexpr int kMaxEntriesOfTenant = 384;
+constexpr std::chrono::seconds kTimeToCallAgain{5};
 
 bool CouldServe(const ServedDevice& device, const Quota& quota, uint64_t bytes) {
   return (quota.devices & worker::BitOf(device.summary.id())) && bytes <= device.capacity;
@@ -55,8 +56,8 @@ absl::Status WaitingLine::CheckPossible(const Entry& entry, const Inventory& inv
 WaitingLine::Room WaitingLine::MeasureRoom(const Inventory& inventory) const {
   Room room;
   std::map<std::pair<std::string, uint64_t>, uint64_t> by_reservation;
+  for (const auto& job : jobs_.All()) room.by_tenant[job->terms.caller.tenant] += job->ShownBytes();
   for (const auto& job : jobs_.Running()) {
-    room.by_tenant[job->terms.caller.tenant] += job->ShownBytes();
     for (const ServedDevice& device : inventory.devices) {
       const uint64_t id = device.summary.id();
       if (!job->Uses(id)) continue;
@@ -103,7 +104,7 @@ void WaitingLine::Serve(Entry& entry, const Inventory& inventory, Room& room) {
   }
   // Whoever waits for any device would rather wait for a GPU.
   if (named.empty() && wanted != cpus) wanted &= ~cpus;
-  free &= wanted;
+  free &= wanted & ~settings_.drained_devices;
   JobTable::Slot slot = jobs_.TakeSlot(tenant);
   if (!slot) return;
   if (named.empty() ? free == 0 : free != wanted) {
@@ -111,7 +112,7 @@ void WaitingLine::Serve(Entry& entry, const Inventory& inventory, Room& room) {
     return;
   }
   entry.slot = std::move(slot);
-  entry.reply.Clear();
+  entry.reply.clear_position();
   entry.reply.set_reservation(absl::BytesToHexString(NewTicket()));
   *entry.reply.mutable_devices() = named;
   if (named.empty()) entry.reply.add_devices(placement_.Place(tenant, free));
@@ -122,6 +123,9 @@ void WaitingLine::Serve(Entry& entry, const Inventory& inventory, Room& room) {
 
 void WaitingLine::Advance() {
   advanced_ = Job::Clock::now();
+  std::erase_if(entries_, [now = advanced_](const Entry& entry) {
+    return entry.expires.value_or(now) < now;
+  });
   if (std::ranges::all_of(entries_, [](const Entry& entry) { return entry.slot != nullptr; }))
     return;
   const std::shared_ptr<const Inventory> inventory = hardware_.inventory();
@@ -136,17 +140,31 @@ void WaitingLine::Advance() {
   }
 }
 
-absl::Status WaitingLine::Wait(const Caller& caller, const wire::WaitRequest& request,
-                               const std::function<bool(const wire::WaitReply&)>& tell) {
+absl::StatusOr<std::list<WaitingLine::Entry>::iterator> WaitingLine::Join(
+    const Caller& caller, const wire::WaitRequest& request) {
+  if (request.id() != 0) {
+    const auto entry = std::ranges::find(entries_, request.id(), &Entry::id);
+    if (entry == entries_.end() || !entry->expires || entry->caller.tenant != caller.tenant)
+      return absl::NotFoundError("the daemon has stopped, and its queue with it");
+    entry->expires.reset();
+    return entry;
+  }
   if (std::cmp_greater(request.devices_size(), worker::kMaxDevices))
     return absl::InvalidArgumentError("no daemon has that many devices");
-  MutexLock lock(mutex_);
   if (std::ranges::count(entries_, caller.tenant, [](const Entry& entry) {
         return entry.caller.tenant;
       }) >= kMaxEntriesOfTenant)
     return absl::ResourceExhaustedError(
         absl::StrCat("a tenant can have ", kMaxEntriesOfTenant, " programs under --wait"));
   const auto entry = entries_.insert(entries_.end(), {jobs_.NewId(), caller, request});
+  entry->reply.set_id(entry->id);
+  return entry;
+}
+
+absl::Status WaitingLine::Wait(const Caller& caller, const wire::WaitRequest& request,
+                               const std::function<bool(const wire::WaitReply&)>& tell) {
+  MutexLock lock(mutex_);
+  ASSIGN_OR_RETURN(const auto entry, Join(caller, request));
   const absl::Cleanup leave = [&]() REQUIRES_LOCK(mutex_) { entries_.erase(entry); };
   Advance();
   for (bool stays = true; stays && entry->failure.ok() && jobs_.admitting();) {
@@ -174,7 +192,7 @@ JobTable::Slot WaitingLine::SlotFor(const Caller& caller, const std::string& res
              one.reply.reservation() == reservation;
     });
     if (entry == entries_.end()) break;
-    const bool leaving = std::ranges::any_of(jobs_.Running(), is_leaving);
+    const bool leaving = std::ranges::any_of(jobs_.All(), is_leaving);
     if (entry->slot.use_count() == 1) return entry->slot;
     if (!leaving) break;
     lock.Unlock();
@@ -210,7 +228,39 @@ int WaitingLine::Dismiss(const std::function<bool(uint64_t, const Caller&)>& mat
     entry.failure.Update(absl::AbortedError(reason));
     ++dismissed;
   }
+  std::erase_if(entries_, [](const Entry& entry) { return entry.expires && !entry.failure.ok(); });
   return dismissed;
+}
+
+void WaitingLine::Bequeath(wire::Handover& to) const {
+  MutexLock lock(mutex_);
+  for (const Entry& entry : entries_) {
+    if (!entry.failure.ok()) continue;
+    wire::Handover::Waiter& waiter = *to.add_waiters();
+    *waiter.mutable_caller() = Saved(entry.caller);
+    *waiter.mutable_request() = entry.request;
+    *waiter.mutable_reply() = entry.reply;
+    waiter.set_waited_ms((Job::Clock::now() - entry.since) / std::chrono::milliseconds(1));
+  }
+  // So that nobody is served after this.
+  lock.release();
+}
+
+std::map<std::string, JobTable::Slot> WaitingLine::Inherit(const wire::Handover& from) {
+  std::map<std::string, JobTable::Slot> reserved;
+  const MutexLock lock(mutex_);
+  for (const wire::Handover::Waiter& waiter : from.waiters()) {
+    Entry& entry =
+        entries_.emplace_back(waiter.reply().id(), Restored(waiter.caller()), waiter.request());
+    settings_.NoteGroups(entry.caller.tenant, entry.caller.groups);
+    entry.since -= std::chrono::milliseconds(waiter.waited_ms());
+    entry.reply = waiter.reply();
+    entry.expires = Job::Clock::now() + kTimeToCallAgain;
+    if (!entry.reply.reservation().empty())
+      reserved[entry.reply.reservation()] = entry.slot =
+          jobs_.Readmit(entry.caller.tenant, entry.id);
+  }
+  return reserved;
 }
 
 }  // namespace clutch::daemon

@@ -27,6 +27,10 @@ class WaitingLine {
   int Dismiss(const std::function<bool(uint64_t id, const Caller&)>& matches,
               const std::string& reason);
 
+  // Around a restart, which cuts their calls. Inherit() returns the reservations' slots.
+  void Bequeath(wire::Handover& to) const;
+  std::map<std::string, JobTable::Slot> Inherit(const wire::Handover& from);
+
  private:
   struct Entry {
     uint64_t id;
@@ -37,12 +41,17 @@ class WaitingLine {
     // Null while it waits.
     JobTable::Slot slot;
     wire::WaitReply reply;
+    // Set while it has no call.
+    std::optional<Job::Clock::time_point> expires;
   };
   struct Room;
 
   absl::Status CheckPossible(const Entry& entry, const Inventory& inventory) const;
   Room MeasureRoom(const Inventory& inventory) const REQUIRES_LOCK(mutex_);
   void Serve(Entry& entry, const Inventory& inventory, Room& room);
+  absl::StatusOr<std::list<Entry>::iterator> Join(const Caller& caller,
+                                                  const wire::WaitRequest& request)
+      REQUIRES_LOCK(mutex_);
   void Advance() REQUIRES_LOCK(mutex_);
 
   const Settings& settings_;

@@ -54,7 +54,9 @@ bool WorkerCgroup::RanOutOfMemory() const {
 }
 
 Cgroups::Cgroups() {
-  const std::filesystem::path own = OwnCgroup();
+  std::filesystem::path own = OwnCgroup();
+  // After a restart, it is in its leaf already.
+  if (own.filename() == "daemon" && !IsDelegated(own)) own = own.parent_path();
   if (own.empty() || !IsDelegated(own)) return;
   const std::filesystem::path workers = own / "workers";
   const auto enable = [](const std::filesystem::path& group) {
@@ -72,8 +74,12 @@ Cgroups::Cgroups() {
 }
 
 std::unique_ptr<WorkerCgroup> Cgroups::Create() {
-  const std::filesystem::path folder = workers_ / std::to_string(next_++);
-  if (!delegated() || !MakeCgroup(folder)) return nullptr;
+  if (!delegated()) return nullptr;
+  std::filesystem::path folder;
+  // Those from before a restart keep their numbers.
+  while (mkdir((folder = workers_ / std::to_string(next_++)).c_str(), 0755) != 0) {
+    if (errno != EEXIST) return nullptr;
+  }
   WriteKernelFile(folder / "memory.oom.group", 1);
   // With room for the watchdog to see its own limit passed, and to name it.
   WriteKernelFile(folder / "pids.max", 2 * Footprint::kMaxThreads);

@@ -22,6 +22,7 @@ class WorkerCgroup {
   // Its worker must have been waited for.
   ~WorkerCgroup();
 
+  const std::filesystem::path& folder() const { return folder_; }
   // A process that writes 0 there joins it.
   std::string procs_file() const { return folder_ / "cgroup.procs"; }
   void LimitMemory(std::optional<uint64_t> bytes);
@@ -30,7 +31,7 @@ class WorkerCgroup {
 
  private:
   const std::filesystem::path folder_;
-  std::atomic<uint64_t> limit_ = 0;
+  std::atomic<uint64_t> limit_ = UINT64_MAX;
 };
 
 class Cgroups {

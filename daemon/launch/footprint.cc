@@ -28,23 +28,25 @@ std::vector<fs::path> NumberedEntries(const fs::path& folder) {
   return entries;
 }
 
-// Shared memory that it has made itself. The client's is closed once it is mapped.
-uint64_t MemoryFileBytes(const fs::path& process, std::set<ino_t>& seen) {
+// Shared memory that it has made itself. What it uses of its client's counts as mapped.
+uint64_t MemoryFileBytes(const fs::path& process, std::optional<uid_t> client,
+                         std::set<ino_t>& seen) {
   uint64_t bytes = 0;
   for (const fs::path& fd : NumberedEntries(process / "fd")) {
     std::error_code ignored;
     struct stat file = {};
-    if (fs::read_symlink(fd, ignored).string().starts_with("/memfd:") &&
-        stat(fd.c_str(), &file) == 0 && seen.insert(file.st_ino).second) {
-      bytes += file.st_blocks * 512;
-    }
+    const std::string name = fs::read_symlink(fd, ignored);
+    if (!name.starts_with("/memfd:") || stat(fd.c_str(), &file) != 0) continue;
+    const bool is_clients = file.st_uid == client && name.starts_with("/memfd:clutch-buffer");
+    if (!is_clients && seen.insert(file.st_ino).second) bytes += file.st_blocks * 512;
   }
   return bytes;
 }
 
 }  // namespace
 
-Footprint MeasureFootprint(pid_t worker, bool sandboxed, bool with_files) {
+Footprint MeasureFootprint(pid_t worker, bool sandboxed, bool with_files,
+                           std::optional<uid_t> client) {
   const fs::path own = absl::StrCat("/proc/", worker);
   Footprint footprint;
   std::set<ino_t> seen;
@@ -55,7 +57,7 @@ Footprint MeasureFootprint(pid_t worker, bool sandboxed, bool with_files) {
     footprint.threads += status["Threads:"];
     const uint64_t bytes = 1024 * (status["RssAnon:"] + status["RssShmem:"] + status["VmSwap:"]);
     footprint.host_bytes += bytes;
-    if (with_files) footprint.host_bytes += MemoryFileBytes(process, seen);
+    if (with_files) footprint.host_bytes += MemoryFileBytes(process, client, seen);
   }
   struct statvfs scratch = {};
   if (with_files && sandboxed && statvfs((own / "root/tmp").c_str(), &scratch) == 0) {

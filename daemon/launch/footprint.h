@@ -4,6 +4,7 @@
 #include <sys/types.h>
 
 #include <cstdint>
+#include <optional>
 
 namespace clutch::daemon {
 
@@ -18,7 +19,8 @@ struct Footprint {
 };
 
 // A sandboxed worker must have entered its sandbox. Without `with_files`, that part is skipped.
-Footprint MeasureFootprint(pid_t worker, bool sandboxed, bool with_files);
+Footprint MeasureFootprint(pid_t worker, bool sandboxed, bool with_files,
+                           std::optional<uid_t> client);
 
 uint64_t CpuTimeNs(pid_t pid);
 

@@ -129,17 +129,17 @@ absl::StatusOr<std::unique_ptr<WorkerProcess>> Launcher::Launch(wire::WorkerSetu
   auto worker = std::make_unique<WorkerProcess>();
   RETURN_IF_ERROR(CompleteSetup(setup, tenant, *worker));
   ASSIGN_OR_RETURN(auto control, PacketSocketPair());
-  ASSIGN_OR_RETURN(const Fd page, CreateSharedFile("clutch-status", sizeof(worker::StatusPage)));
-  ASSIGN_OR_RETURN(worker->status_page_, Mapping::Shared({&page, 1}, sizeof(worker::StatusPage)));
+  ASSIGN_OR_RETURN(Fd page, CreateSharedFile("clutch-status", worker::kStatusPageBytes));
+  RETURN_IF_ERROR(worker->MapStatusPage(std::move(page)));
   ASSIGN_OR_RETURN(worker->errors_,
                    CreateSharedFile("clutch-errors", std::min(kErrorLogBytes, LargestFileBytes())));
   worker->control_ = std::move(control.first);
   const Fd null(open("/dev/null", O_RDWR | O_CLOEXEC));
 
   static_assert(worker::kControlFd == 3 && worker::kStatusPageFd == 4);
-  ChildPlan plan = {
-      .program = program_,
-      .fds = {null.get(), null.get(), worker->errors_.get(), control.second.get(), page.get()}};
+  ChildPlan plan = {.program = program_,
+                    .fds = {null.get(), null.get(), worker->errors_.get(), control.second.get(),
+                            worker->status_file_.get()}};
   std::vector<std::string> environment = WorkerEnvironment(*settings_.Get());
   for (std::string& entry : environment) plan.environment.push_back(entry.data());
   plan.environment.push_back(nullptr);

@@ -10,8 +10,13 @@ namespace clutch::daemon {
 
 class Launcher {
  public:
-  Launcher(const Settings& settings, const StateFolder& state)
-      : settings_(settings), state_(state), sandboxes_(settings.Get()->sandbox) {}
+  // A worker is killed when the thread that started it ends, so `starter` must be the one that
+  // outlasts a restart.
+  Launcher(const Settings& settings, const StateFolder& state, SerialExecutor& starter)
+      : settings_(settings),
+        state_(state),
+        sandboxes_(settings.Get()->sandbox),
+        starter_(starter) {}
 
   // `setup` has the drivers and what the sandbox must admit for them; this adds the rest. A worker
   // with no `tenant` keeps its build cache in memory. A sandbox that cannot be made is
@@ -32,9 +37,7 @@ class Launcher {
   const std::string program_ = InstallPrefix() / "lib/clutch/clutch-worker";
   std::atomic<bool> sandboxes_;
   Cgroups cgroups_;
-
-  // A worker is killed when the thread that started it ends, so one lasting thread starts them all.
-  SerialExecutor starter_{"clutch-launch"};
+  SerialExecutor& starter_;
 };
 
 }  // namespace clutch::daemon

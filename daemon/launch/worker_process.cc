@@ -21,6 +21,36 @@ siginfo_t AwaitEnd(pid_t pid) {
 
 }  // namespace
 
+absl::Status WorkerProcess::MapStatusPage(Fd file) {
+  status_file_ = std::move(file);
+  ASSIGN_OR_RETURN(status_page_, Mapping::Shared({&status_file_, 1}, worker::kStatusPageBytes));
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::unique_ptr<WorkerProcess>> WorkerProcess::Inherit(
+    const wire::Handover::Worker& from) {
+  auto worker = std::make_unique<WorkerProcess>();
+  worker->pid_ = static_cast<pid_t>(from.pid());
+  worker->pidfd_ = daemon::Inherit(from.pidfd());
+  worker->control_ = daemon::Inherit(from.control());
+  worker->errors_ = daemon::Inherit(from.errors());
+  if (from.has_scratch_folder()) worker->scratch_.emplace(from.scratch_folder());
+  if (from.has_cgroup_folder())
+    worker->cgroup_ = std::make_unique<WorkerCgroup>(from.cgroup_folder());
+  RETURN_IF_ERROR(worker->MapStatusPage(daemon::Inherit(from.status_page())));
+  return worker;
+}
+
+void WorkerProcess::Bequeath(wire::Handover::Worker& to) const {
+  to.set_pid(pid_);
+  to.set_pidfd(daemon::Bequeath(pidfd()));
+  to.set_control(daemon::Bequeath(control()));
+  to.set_errors(daemon::Bequeath(errors_.get()));
+  to.set_status_page(daemon::Bequeath(status_file_.get()));
+  if (scratch_) to.set_scratch_folder(scratch_->path());
+  if (cgroup_) to.set_cgroup_folder(cgroup_->folder());
+}
+
 WorkerProcess::~WorkerProcess() {
   if (pid_ < 0) return;
   Signal(SIGKILL);
@@ -33,8 +63,10 @@ absl::Status WorkerProcess::Send(const wire::ToWorker& message, std::span<const 
   return absl::OkStatus();
 }
 
-absl::StatusOr<wire::FromWorker> WorkerProcess::Receive(std::chrono::milliseconds timeout) const {
-  ASSIGN_OR_RETURN(const Packet packet, AwaitPacket(control(), timeout));
+absl::StatusOr<wire::FromWorker> WorkerProcess::Receive(std::chrono::milliseconds timeout,
+                                                        std::vector<Fd>* fds) const {
+  ASSIGN_OR_RETURN(Packet packet, AwaitPacket(control(), timeout));
+  if (fds != nullptr) *fds = std::move(packet.fds);
   wire::FromWorker message;
   if (!message.ParseFromString(packet.bytes))
     return absl::DataLossError("its worker sent a malformed message");

@@ -3,6 +3,7 @@
 
 #include <csignal>
 
+#include "daemon/config/handover.h"
 #include "daemon/launch/cgroups.h"
 #include "daemon/worker/abi/control.pb.h"
 #include "daemon/worker/abi/status_page.h"
@@ -14,6 +15,9 @@ namespace clutch::daemon {
 class WorkerProcess {
  public:
   static constexpr int kNoNamespacesStatus = 126;
+
+  static absl::StatusOr<std::unique_ptr<WorkerProcess>> Inherit(const wire::Handover::Worker& from);
+  void Bequeath(wire::Handover::Worker& to) const;
 
   // Kills it, and waits for it.
   ~WorkerProcess();
@@ -31,7 +35,8 @@ class WorkerProcess {
   }
 
   absl::Status Send(const wire::ToWorker& message, std::span<const int> fds = {}) const;
-  absl::StatusOr<wire::FromWorker> Receive(std::chrono::milliseconds timeout) const;
+  absl::StatusOr<wire::FromWorker> Receive(std::chrono::milliseconds timeout,
+                                           std::vector<Fd>* fds = nullptr) const;
   // Has it look at its status page.
   void Wake() const;
   // To it and to all that it has started.
@@ -45,10 +50,13 @@ class WorkerProcess {
  private:
   friend class Launcher;
 
+  absl::Status MapStatusPage(Fd file);
+
   pid_t pid_ = -1;
   Fd pidfd_;
   Fd control_;
   Fd errors_;
+  Fd status_file_;
   Mapping status_page_;
   std::optional<TemporaryFolder> scratch_;
   std::unique_ptr<WorkerCgroup> cgroup_;

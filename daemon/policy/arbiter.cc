@@ -27,17 +27,19 @@ void Arbiter::Review() {
 }
 
 double Arbiter::ReviewAll() {
-  const std::vector<std::shared_ptr<Job>> jobs = jobs_.Running();
+  const RunningJobs jobs = jobs_.Running();
   const uint64_t now_ns = worker::NowNs();
   const double elapsed = InSeconds(now_ns - std::exchange(reviewed_ns_, now_ns));
   std::erase_if(records_, [&](const auto& entry) {
     return !std::ranges::binary_search(jobs, entry.first, {},
-                                       [](const auto& job) { return job->terms.id; });
+                                       [](const auto& job) { return job->serial; });
   });
   std::vector<Entry> entries;
   entries.reserve(jobs.size());
   for (const auto& job : jobs) {
-    Record& record = records_[job->terms.id];
+    // One from before a restart has been idle all along.
+    Record& record =
+        records_.try_emplace(job->serial, Record{.uses = job->status().uses}).first->second;
     entries.push_back({*job, record, settings_.QuotaOf(job->terms.caller.tenant)});
     const uint64_t uses = job->status().uses;
     if (std::exchange(record.uses, uses) != uses || job->HasWork()) job->active_ns = now_ns;
@@ -51,9 +53,9 @@ double Arbiter::ReviewAll() {
   for (const auto& [id, use] : by_device) {
     std::vector<Entry*> users;
     users.reserve(use.jobs.size());
-    for (const Job* job : use.jobs) {
+    for (const RunningJob* job : use.jobs) {
       users.push_back(&*std::ranges::lower_bound(
-          entries, job->terms.id, {}, [](const Entry& entry) { return entry.job.terms.id; }));
+          entries, job->serial, {}, [](const Entry& entry) { return entry.job.serial; }));
     }
     period = std::min(period, Share(*use.device, users, now_ns, elapsed));
   }
@@ -96,14 +98,14 @@ double Arbiter::Share(const ServedDevice& device, std::span<Entry* const> users,
   std::vector<Contender> contenders;
   contenders.reserve(users.size());
   for (const auto& [user, seconds] : std::views::zip(users, used)) {
-    Job& job = user->job;
+    RunningJob& job = user->job;
     const worker::StatusPage& page = job.status();
-    job.device_seconds += seconds;
+    job.owner->device_seconds += seconds;
     const bool alive = !job.end_reason();
     contenders.push_back(
-        {{job.terms.id, job.terms.caller.tenant, user->quota.weight, job.PriorityUnder(user->quota),
-          alive && (page.wanted_devices & bit), alive && (page.computing_devices & bit),
-          page.launches, page.progress, seconds}});
+        {{job.serial, job.terms.caller.tenant, user->quota.weight,
+          job.terms.PriorityUnder(user->quota), alive && (page.wanted_devices & bit),
+          alive && (page.computing_devices & bit), page.launches, page.progress, seconds}});
   }
   const double period = shares_[device.summary.id()].Review(contenders, InSeconds(now_ns),
                                                             device.summary.takes_turns());
@@ -123,7 +125,7 @@ double Arbiter::Share(const ServedDevice& device, std::span<Entry* const> users,
 }
 
 void Arbiter::Apply(const Entry& entry, double elapsed) {
-  Job& job = entry.job;
+  RunningJob& job = entry.job;
   worker::StatusPage& page = job.status();
   page.paced_devices = entry.paced_devices;
   page.reports_demand = entry.reports;
@@ -134,7 +136,7 @@ void Arbiter::Apply(const Entry& entry, double elapsed) {
 
   job.throttled = entry.waiting || entry.stopped;
   if (std::exchange(entry.record.waiting, job.throttled || page.ask.number != 0))
-    job.waited_seconds += elapsed;
+    job.owner->waited_seconds += elapsed;
 }
 
 }  // namespace clutch::daemon

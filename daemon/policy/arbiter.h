@@ -32,7 +32,7 @@ class Arbiter {
 
   // A job during one review.
   struct Entry {
-    Job& job;
+    RunningJob& job;
     Record& record;
     Quota quota;
     uint64_t paced_devices = 0;
@@ -57,7 +57,7 @@ class Arbiter {
   std::map<uint64_t, Record> records_ ABSL_GUARDED_BY(mutex_);
   std::map<uint64_t, DeviceShare> shares_ ABSL_GUARDED_BY(mutex_);
   Rationing rationing_ ABSL_GUARDED_BY(mutex_);
-  uint64_t reviewed_ns_ ABSL_GUARDED_BY(mutex_) = 0;
+  uint64_t reviewed_ns_ ABSL_GUARDED_BY(mutex_) = worker::NowNs();
   // What the last Tick() returned, in seconds.
   double period_ ABSL_GUARDED_BY(mutex_) = INFINITY;
 };

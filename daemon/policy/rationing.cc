@@ -11,13 +11,13 @@ namespace {
 constexpr uint64_t kHostMeasuredEveryNs = 50'000'000;
 
 // No claim counts for more than could be true.
-Occupant ReadOccupant(const Job& job, const ServedDevice& device, bool anyone_asks) {
+Occupant ReadOccupant(const RunningJob& job, const ServedDevice& device, bool anyone_asks) {
   const uint64_t id = device.summary.id();
   const worker::StatusPage& page = job.status();
   const uint64_t ask = page.ask.number;
   const worker::DeviceStatus& status = page.by_device[id - 1];
   const uint64_t most = std::min(job.HeldBytes(), device.capacity);
-  Occupant occupant = {.job = job.terms.id,
+  Occupant occupant = {.job = job.serial,
                        .resident = std::min<uint64_t>(status.resident_bytes, most),
                        .active_at = static_cast<double>(job.active_ns) / 1e9};
   const bool ending = anyone_asks && job.ending();
@@ -36,7 +36,7 @@ Occupant ReadOccupant(const Job& job, const ServedDevice& device, bool anyone_as
 }
 
 // Returns whether its worker should look.
-bool WriteDecision(const Occupant& occupant, uint64_t device_id, const Job& job) {
+bool WriteDecision(const Occupant& occupant, uint64_t device_id, const RunningJob& job) {
   worker::StatusPage& page = job.status();
   worker::DeviceStatus& status = page.by_device[device_id - 1];
   const uint64_t bit = worker::BitOf(device_id);
@@ -71,9 +71,8 @@ uint64_t Rationing::SwapLeftFor(uint64_t device_id, const Config& config) const 
   return left;
 }
 
-bool Rationing::Review(std::span<const std::shared_ptr<Job>> jobs,
-                       const std::map<uint64_t, DeviceUsers>& by_device, const Config& config,
-                       uint64_t now_ns) {
+bool Rationing::Review(const RunningJobs& jobs, const std::map<uint64_t, DeviceUsers>& by_device,
+                       const Config& config, uint64_t now_ns) {
   if (now_ns - measured_ns_ >= kHostMeasuredEveryNs) {
     measured_ns_ = now_ns;
     host_ = MeasureHostMemory();
@@ -84,7 +83,7 @@ bool Rationing::Review(std::span<const std::shared_ptr<Job>> jobs,
   for (const auto& [id, users] : by_device) {
     std::vector<Occupant> occupants;
     occupants.reserve(users.jobs.size());
-    for (const Job* job : users.jobs)
+    for (const RunningJob* job : users.jobs)
       occupants.push_back(ReadOccupant(*job, *users.device, anyone_asks));
     rooms_[id].Review(occupants,
                       {users.device->capacity, users.device->discrete(), SwapLeftFor(id, config),

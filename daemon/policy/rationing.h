@@ -10,9 +10,8 @@ namespace clutch::daemon {
 class Rationing {
  public:
   // Returns whether a job is waiting for room.
-  bool Review(std::span<const std::shared_ptr<Job>> jobs,
-              const std::map<uint64_t, DeviceUsers>& by_device, const Config& config,
-              uint64_t now_ns);
+  bool Review(const RunningJobs& jobs, const std::map<uint64_t, DeviceUsers>& by_device,
+              const Config& config, uint64_t now_ns);
 
  private:
   uint64_t SwapLeftFor(uint64_t device_id, const Config& config) const;

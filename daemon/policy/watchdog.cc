@@ -16,20 +16,20 @@ constexpr uint64_t kCompilerAllowance = uint64_t{2} << 30;
 }  // namespace
 
 std::chrono::milliseconds Watchdog::Tick() {
-  Jobs jobs = jobs_.Running();
+  RunningJobs jobs = jobs_.Running();
   std::erase_if(jobs, [](const auto& job) { return !job->worker_ready(); });
   const uint64_t now = worker::NowNs();
   const uint64_t elapsed = now - std::exchange(last_tick_ns_, now);
   std::map<uint64_t, Watch> kept;
   for (const auto& job : jobs) {
     const uint64_t cpu_ns = CpuTimeNs(job->worker().pid());
-    Watch& watch = kept[job->terms.id] =
-        watches_.try_emplace(job->terms.id, Watch{cpu_ns}).first->second;
+    Watch& watch = kept[job->serial] =
+        watches_.try_emplace(job->serial, Watch{cpu_ns}).first->second;
     watch.cpu_used_ns = cpu_ns - std::min(cpu_ns, std::exchange(watch.cpu_ns, cpu_ns));
   }
   watches_ = std::move(kept);
 
-  for (const auto& job : jobs) job->Apply(settings_.QuotaOf(job->terms.caller.tenant));
+  for (const auto& job : jobs) job->Apply(settings_);
   CheckTimeouts(jobs, now, elapsed);
   if (now - last_footprint_ns_ >= kFootprintPeriodNs) {
     last_footprint_ns_ = now;
@@ -44,26 +44,26 @@ std::chrono::milliseconds Watchdog::Tick() {
   return jobs_.Running().empty() ? -1ms : 100ms;
 }
 
-bool Watchdog::Runs(const Job& job, const ServedDevice& device) {
+bool Watchdog::Runs(const RunningJob& job, const ServedDevice& device) {
   return job.IsBusyOn(device.summary.id()) && !job.stopped;
 }
 
-void Watchdog::CheckTimeouts(const Jobs& jobs, uint64_t now, uint64_t elapsed) {
+void Watchdog::CheckTimeouts(const RunningJobs& jobs, uint64_t now, uint64_t elapsed) {
   const auto has_limit = [&](const auto& job) {
     return settings_.QuotaOf(job->terms.caller.tenant).kernel_timeout.has_value();
   };
   if (std::ranges::none_of(jobs, has_limit)) return;
   std::map<uint64_t, double> rivals;
   for (const auto& job : jobs) {
-    for (const ServedDevice& device : job->terms.inventory->devices)
+    for (const ServedDevice& device : job->inventory->devices)
       rivals[device.summary.id()] += Runs(*job, device);
   }
   for (const auto& job : jobs) {
     const auto limit = settings_.QuotaOf(job->terms.caller.tenant).kernel_timeout;
     if (!limit) continue;
-    Watch& watch = watches_.at(job->terms.id);
+    Watch& watch = watches_.at(job->serial);
     double share = job->stopped ? 0 : 1;
-    for (const ServedDevice& device : job->terms.inventory->devices) {
+    for (const ServedDevice& device : job->inventory->devices) {
       // A GPU serves one job at a time, and a CPU one on each core.
       const double places = device.is_cpu ? std::max(device.summary.compute_units(), 1U) : 1;
       if (Runs(*job, device)) share = std::min(share, places / rivals[device.summary.id()]);
@@ -82,13 +82,13 @@ void Watchdog::CheckTimeouts(const Jobs& jobs, uint64_t now, uint64_t elapsed) {
 // Buffers in shared memory that only the program has touched count against no worker, so the kernel
 // is told of them. It then ends the job that holds the most. They count twice, so that the worker
 // goes before its program, which can then hear why.
-void Watchdog::PrepareForShortage(const Jobs& jobs) {
+void Watchdog::PrepareForShortage(const RunningJobs& jobs) {
   MemoryRanOutLately();
   for (const auto& job : jobs) {
     constexpr uint64_t kScale = 1000;
     const uint64_t score =
         std::min(2 * job->HostBufferBytes() / (host_bytes_ / kScale + 1), kScale);
-    if (std::exchange(watches_.at(job->terms.id).oom_score, score) != score)
+    if (std::exchange(watches_.at(job->serial).oom_score, score) != score)
       job->worker().AdjustOomScore(score);
     WorkerCgroup* cgroup = job->worker().cgroup();
     if (cgroup == nullptr) continue;
@@ -100,18 +100,17 @@ void Watchdog::PrepareForShortage(const Jobs& jobs) {
   }
 }
 
-void Watchdog::CheckFootprints(const Jobs& jobs) {
+void Watchdog::CheckFootprints(const RunningJobs& jobs) {
   struct Usage {
     uint64_t beyond_allowance = 0;
-    Job* worst = nullptr;
+    RunningJob* worst = nullptr;
     uint64_t worst_excess = 0;
   };
   std::map<std::string, Usage> by_tenant;
   for (const auto& job : jobs) {
     if (job->end_reason()) continue;
     const bool limited = settings_.QuotaOf(job->terms.caller.tenant).memory.has_value();
-    const Footprint footprint =
-        MeasureFootprint(job->worker().pid(), job->worker().sandboxed(), limited);
+    const Footprint footprint = job->Measure(limited);
     if (footprint.processes > Footprint::kMaxProcesses ||
         footprint.threads > Footprint::kMaxThreads) {
       job->End(absl::StrCat("its worker started more than ", Footprint::kMaxProcesses,

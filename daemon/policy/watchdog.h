@@ -15,8 +15,6 @@ class Watchdog {
   std::chrono::milliseconds Tick();
 
  private:
-  using Jobs = std::vector<std::shared_ptr<Job>>;
-
   struct Watch {
     uint64_t cpu_ns = 0;
     uint64_t cpu_used_ns = 0;
@@ -24,10 +22,10 @@ class Watchdog {
     uint64_t oom_score = 0;
   };
 
-  void CheckTimeouts(const Jobs& jobs, uint64_t now, uint64_t elapsed);
-  static bool Runs(const Job& job, const ServedDevice& device);
-  void PrepareForShortage(const Jobs& jobs);
-  void CheckFootprints(const Jobs& jobs);
+  void CheckTimeouts(const RunningJobs& jobs, uint64_t now, uint64_t elapsed);
+  static bool Runs(const RunningJob& job, const ServedDevice& device);
+  void PrepareForShortage(const RunningJobs& jobs);
+  void CheckFootprints(const RunningJobs& jobs);
 
   const Settings& settings_;
   JobTable& jobs_;

@@ -4,6 +4,7 @@
 #include "daemon/rpc/services.h"
 #include "proto/admin.grpc.pb.h"
 #include "proto/base/text.h"
+#include "proto/protocol.h"
 
 namespace clutch::daemon {
 namespace {
@@ -12,12 +13,28 @@ using namespace std::chrono_literals;
 using grpc::ServerContext;
 
 constexpr auto kAnswerTime = 500ms;
+constexpr auto kStagePeriod = 200ms;
 
-absl::Status RequireAdministrator(const Caller& caller) {
+absl::Status RequireAdministrator(const Caller& caller, const char* to = "manage credentials") {
   if (caller.administrator) return absl::OkStatus();
-  return Refused(
-      caller.Describe(),
-      absl::PermissionDeniedError("only root and the daemon's admin group manage credentials"));
+  return Refused(caller.Describe(), absl::PermissionDeniedError(absl::StrCat(
+                                        "only root and the daemon's admin group ", to)));
+}
+
+std::optional<wire::FromWorker> Ask(const Job& job, const wire::ToWorker& question) {
+  const std::shared_ptr<RunningJob> running = job.running();
+  return running ? running->Ask(question, kAnswerTime) : std::nullopt;
+}
+
+using Stages = grpc::ServerWriter<wire::Stage>;
+
+Watcher WatcherOf(const ServerContext& context, Stages& stages) {
+  return [&, next = std::chrono::steady_clock::now()](const wire::Stage& stage) mutable {
+    const auto now = std::chrono::steady_clock::now();
+    if (!stage.has_outcome() && now < next) return !context.IsCancelled();
+    next = now + kStagePeriod;
+    return stages.Write(stage);
+  };
 }
 
 class AdminService final : public wire::Admin::Service {
@@ -28,7 +45,7 @@ class AdminService final : public wire::Admin::Service {
   grpc::Status ListDevices(ServerContext* context, const wire::ListDevicesRequest* request,
                            wire::DeviceList* list) override {
     return Serve(identify_, *context, [&](const Caller& caller) {
-      *list = DescribeDevices(core_.hardware, core_.jobs);
+      *list = DescribeDevices(core_.settings, core_.hardware, core_.jobs);
       core_.settings.NoteGroups(caller.tenant, caller.groups);
       const uint64_t allowed = core_.settings.QuotaOf(caller.tenant).devices;
       for (wire::DeviceSummary& device : *list->mutable_devices()) {
@@ -36,6 +53,8 @@ class AdminService final : public wire::Admin::Service {
       }
       if (request->with_nodes())
         DescribeNodeAccess(core_.hardware.inventory()->setup.sandbox(), *list);
+      list->set_version(kVersion);
+      list->set_restarts(core_.restarts);
       list->set_tenant(Printable(caller.tenant));
       list->set_administrator(caller.administrator);
       return absl::OkStatus();
@@ -63,7 +82,7 @@ class AdminService final : public wire::Admin::Service {
       }
       wire::ToWorker question;
       question.set_inspect(true);
-      if (const auto answer = (*job)->Ask(question, kAnswerTime))
+      if (const auto answer = Ask(**job, question))
         *inspection->mutable_detail() = answer->detail();
       *inspection->mutable_job() = core_.jobs.Summarize(**job);
       return absl::OkStatus();
@@ -99,12 +118,12 @@ class AdminService final : public wire::Admin::Service {
       wire::ToWorker question;
       const absl::Cleanup stop = [&] {
         question.set_trace(false);
-        job->Ask(question, kAnswerTime);
+        Ask(*job, question);
         job->traced = false;
       };
       question.set_trace(true);
       while (!context->IsCancelled() && !job->end_reason()) {
-        const auto answer = job->Ask(question, kAnswerTime);
+        const auto answer = Ask(*job, question);
         if (answer && !writer->Write(answer->spans())) break;
         std::this_thread::sleep_for(10ms);
       }
@@ -121,6 +140,47 @@ class AdminService final : public wire::Admin::Service {
         return !context->IsCancelled() &&
                (std::exchange(told, reply.position()) == reply.position() || writer->Write(reply));
       });
+    });
+  }
+
+  grpc::Status Pause(ServerContext* context, const wire::JobRequest* request,
+                     Stages* stages) override {
+    return ServeForJob(*context, request->id(), *stages,
+                       std::bind_front(&Mover::Pause, &core_.mover));
+  }
+
+  grpc::Status Resume(ServerContext* context, const wire::JobRequest* request,
+                      Stages* stages) override {
+    return ServeForJob(*context, request->id(), *stages,
+                       std::bind_front(&Mover::Resume, &core_.mover));
+  }
+
+  grpc::Status Move(ServerContext* context, const wire::MoveRequest* request,
+                    Stages* stages) override {
+    return ServeForJob(*context, request->id(), *stages,
+                       [&](Job& job, const Watcher& watcher) -> Mover::Result {
+                         if (request->device() != 0)
+                           return core_.mover.MoveToDevice(job, request->device(), watcher);
+                         if (request->server().empty())
+                           return absl::InvalidArgumentError("no target is given");
+                         return core_.mover.MoveToServer(job, request->server(), watcher);
+                       });
+  }
+
+  grpc::Status Drain(ServerContext* context, const wire::DrainRequest* request,
+                     Stages* stages) override {
+    return Serve(identify_, *context, [&](const Caller& caller) {
+      RETURN_IF_ERROR(RequireAdministrator(caller, "drain devices"));
+      return core_.mover.Drain(*request, WatcherOf(*context, *stages));
+    });
+  }
+
+  grpc::Status Restart(ServerContext* context, const wire::RestartRequest*,
+                       Stages* stages) override {
+    return Serve(identify_, *context, [&](const Caller& caller) {
+      RETURN_IF_ERROR(RequireAdministrator(caller, "restart it"));
+      Log(caller.Describe() + " asks for a restart");
+      return core_.restart(WatcherOf(*context, *stages));
     });
   }
 
@@ -154,6 +214,18 @@ class AdminService final : public wire::Admin::Service {
   }
 
  private:
+  grpc::Status ServeForJob(const ServerContext& context, uint64_t id, Stages& stages,
+                           const std::function<Mover::Result(Job&, const Watcher&)>& command) {
+    return Serve(identify_, context, [&](const Caller& caller) {
+      ASSIGN_OR_RETURN(const auto job, core_.jobs.Find(caller, id));
+      const Mover::Result result = command(*job, WatcherOf(context, stages));
+      wire::Stage last;
+      *last.mutable_outcome() = OutcomeOf(id, result);
+      stages.Write(last);
+      return result.status();
+    });
+  }
+
   wire::JobList JobsAndWaiters(const Caller& caller, bool include_ended) const {
     wire::JobList list = core_.jobs.List(caller, include_ended);
     for (wire::JobSummary& waiter : core_.line.List(caller)) *list.add_jobs() = std::move(waiter);
@@ -166,7 +238,8 @@ class AdminService final : public wire::Admin::Service {
 
 }  // namespace
 
-wire::DeviceList DescribeDevices(Hardware& hardware, const JobTable& jobs) {
+wire::DeviceList DescribeDevices(const Settings& settings, Hardware& hardware,
+                                 const JobTable& jobs) {
   wire::DeviceList list = hardware.Describe();
   const auto running = jobs.Running();
   for (wire::DeviceSummary& device : *list.mutable_devices()) {
@@ -177,6 +250,8 @@ wire::DeviceList DescribeDevices(Hardware& hardware, const JobTable& jobs) {
       bytes += std::min(job->ShownBytes() - std::min(job->ShownBytes(), job->SwappedBytes()),
                         device.memory_bytes());
     }
+    if (settings.drained_devices & worker::BitOf(device.id()))
+      device.set_state(device.jobs() != 0 ? "draining" : "drained");
     if (!device.has_pci_address()) device.set_memory_used_bytes(bytes);
   }
   return list;

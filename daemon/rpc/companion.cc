@@ -14,16 +14,24 @@ void SendFailure(const Fd& connection, const absl::Status& status) {
   SendRefusal<wire::OpeningReply>(connection.get(), status);
 }
 
+absl::Status Rejoin(const Caller& caller, const std::string& ticket, const Fd& connection,
+                    std::span<const Fd> fds, const Core& core) {
+  const auto entered = core.jobs.Enter();
+  ASSIGN_OR_RETURN(const auto job, JobFor(caller, ticket, core));
+  const std::shared_ptr<SavedJob> saved = job->saved();
+  if (!saved || fds.size() != 1) return absl::InvalidArgumentError("the job cannot be rejoined");
+  return job->link.Rejoin(connection, fds.front(), saved->shared_memory);
+}
+
 absl::Status AnswerOpening(const Fd& connection, const Core& core) {
   wire::OpeningRequest request;
-  RETURN_IF_ERROR(
-      ReceiveMessage(connection.get(), request, kMaxOpeningRequestBytes, kOpeningTimeout).status());
+  ASSIGN_OR_RETURN(
+      const std::vector<Fd> fds,
+      ReceiveMessage(connection.get(), request, kMaxOpeningRequestBytes, kOpeningTimeout));
   return Serve(
       IfServed(LocalCaller(connection.get(), *core.settings.Get())), [&](const Caller& caller) {
-        if (request.has_open()) {
-          ASSIGN_OR_RETURN(const auto job, OpenFor(caller, request.open(), true, core));
-          return job->HandOver(connection);
-        }
+        if (request.has_open()) return OpenFor(caller, request.open(), &connection, core).status();
+        if (request.has_rejoin()) return Rejoin(caller, request.rejoin(), connection, fds, core);
         if (!request.has_describe())
           return absl::UnimplementedError("the daemon does not support this call");
         wire::OpeningReply reply;

@@ -15,6 +15,15 @@ absl::Status CheckVersion(const Caller& caller, uint32_t version) {
                      "; install the same version of Clutch on both")));
 }
 
+using Shipments = grpc::ServerReaderWriter<wire::Shipment, wire::Shipment>;
+
+Courier CourierOf(grpc::ServerContext& context, Shipments& stream) {
+  return {.read = [&](wire::Shipment* shipment) { return stream.Read(shipment); },
+          .write = [&](const wire::Shipment& shipment) { return stream.Write(shipment); },
+          .cancel = [&] { context.TryCancel(); },
+          .cancelled = [&] { return context.IsCancelled(); }};
+}
+
 class JobsService final : public wire::Jobs::Service {
  public:
   JobsService(Core core, Identify identify)
@@ -31,7 +40,7 @@ class JobsService final : public wire::Jobs::Service {
   grpc::Status Open(grpc::ServerContext* context, const wire::OpenRequest* request,
                     wire::OpenReply* reply) override {
     return Serve(identify_, *context, [&](const Caller& caller) {
-      ASSIGN_OR_RETURN(const auto job, OpenFor(caller, *request, false, core_));
+      ASSIGN_OR_RETURN(const auto job, OpenFor(caller, *request, nullptr, core_));
       *reply = job->Introduce();
       return absl::OkStatus();
     });
@@ -55,6 +64,22 @@ class JobsService final : public wire::Jobs::Service {
     });
   }
 
+  grpc::Status Export(grpc::ServerContext* context, Shipments* stream) override {
+    return Serve(identify_, *context, [&](const Caller& caller) {
+      const Courier courier = CourierOf(*context, *stream);
+      ASSIGN_OR_RETURN(const wire::Shipment first, courier.Expect(wire::Shipment::kTicket));
+      ASSIGN_OR_RETURN(const auto job, JobFor(caller, first.ticket(), core_));
+      return core_.mover.Export(*job, courier);
+    });
+  }
+
+  grpc::Status Import(grpc::ServerContext* context, Shipments* stream) override {
+    return Serve(identify_, *context, [&](const Caller& caller) {
+      core_.settings.NoteGroups(caller.tenant, caller.groups);
+      return core_.mover.Import(caller, CourierOf(*context, *stream));
+    });
+  }
+
  private:
   const Core core_;
   const Identify identify_;
@@ -71,10 +96,12 @@ absl::StatusOr<wire::Catalog> DescribeFor(const Caller& caller,
 }
 
 absl::StatusOr<std::shared_ptr<Job>> OpenFor(const Caller& caller, const wire::OpenRequest& request,
-                                             bool shared_memory, const Core& core) {
+                                             const Fd* connection, const Core& core) {
   RETURN_IF_ERROR(CheckVersion(caller, request.protocol_version()));
   core.settings.NoteGroups(caller.tenant, caller.groups);
-  return core.jobs.Open(caller, request, shared_memory,
+  if (absl::Status undrained = core.placement.CheckUndrained(caller.tenant); !undrained.ok())
+    return Refused(caller.Describe(), std::move(undrained));
+  return core.jobs.Open(caller, request, connection,
                         core.line.SlotFor(caller, request.reservation()));
 }
 

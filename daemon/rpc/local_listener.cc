@@ -3,6 +3,7 @@
 #include <poll.h>
 #include <sys/stat.h>
 
+#include "daemon/config/log.h"
 #include "daemon/config/users.h"
 #include "proto/protocol.h"
 
@@ -13,21 +14,21 @@ using namespace std::chrono_literals;
 
 constexpr auto kTidyPeriod = 100ms;
 
-absl::StatusOr<Fd> ListenAt(const std::string& path, int type, const Config& config) {
+absl::StatusOr<Fd> ListenAt(const std::string& path, int type) {
   struct stat existing = {};
   if (lstat(path.c_str(), &existing) == 0 && !S_ISSOCK(existing.st_mode)) {
     return absl::AlreadyExistsError(path + " exists and is not a socket");
   }
-  const std::optional<gid_t> group = FindGroup(config.socket_group);
-  if (!config.socket_group.empty() && !group) {
-    return absl::NotFoundError("daemon.socket_group: there is no group " + config.socket_group);
-  }
   unlink(path.c_str());
-  ASSIGN_OR_RETURN(Fd socket, ListenUnix(path, type));
+  return ListenUnix(path, type);
+}
+
+absl::Status OpenToUsers(const std::string& path, const Config& config) {
+  const std::optional<gid_t> group = FindGroup(config.socket_group);
   const mode_t mode = geteuid() != 0 ? 0600 : group ? 0660 : 0666;
   if ((group && chown(path.c_str(), -1, *group) != 0) || chmod(path.c_str(), mode) != 0)
     return SystemError(path);
-  return socket;
+  return absl::OkStatus();
 }
 
 Fd Accept(const Fd& socket) {
@@ -39,14 +40,29 @@ Fd Accept(const Fd& socket) {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<LocalListener>> LocalListener::Start(const Core& core,
-                                                                    const std::string& path) {
+absl::Status LocalListener::CheckSettings(const Config& config) {
+  return config.socket_group.empty() || FindGroup(config.socket_group)
+             ? absl::OkStatus()
+             : absl::NotFoundError("daemon.socket_group: there is no group " + config.socket_group);
+}
+
+absl::StatusOr<std::unique_ptr<LocalListener>> LocalListener::Create(
+    const Core& core, const std::string& path, const wire::Handover& inherited) {
   auto listener = std::make_unique<LocalListener>(core, path);
   const std::shared_ptr<const Config> config = core.settings.Get();
+  RETURN_IF_ERROR(CheckSettings(*config));
+  const bool inherits = inherited.unix_sockets_size() == 2;
   ASSIGN_OR_RETURN(listener->companion_socket_,
-                   ListenAt(path + kCompanionSuffix, SOCK_SEQPACKET, *config));
-  ASSIGN_OR_RETURN(listener->rpc_socket_, ListenAt(path, SOCK_STREAM, *config));
-  listener->thread_ = std::thread(&LocalListener::Run, listener.get());
+                   inherits ? Inherit(inherited.unix_sockets(0))
+                            : ListenAt(path + kCompanionSuffix, SOCK_SEQPACKET));
+  ASSIGN_OR_RETURN(listener->rpc_socket_,
+                   inherits ? Inherit(inherited.unix_sockets(1)) : ListenAt(path, SOCK_STREAM));
+  for (const std::string& file : {path + kCompanionSuffix, path}) {
+    const absl::Status opened = OpenToUsers(file, *config);
+    if (!inherits) RETURN_IF_ERROR(opened);
+    // Running jobs do not need the file.
+    if (!opened.ok()) Log(Message(opened));
+  }
   return listener;
 }
 
@@ -55,6 +71,12 @@ LocalListener::~LocalListener() {
   if (companion_socket_) unlink((path_ + kCompanionSuffix).c_str());
   Enter(State::kStopping);
   if (thread_.joinable()) thread_.join();
+}
+
+void LocalListener::Bequeath(wire::Handover& to) {
+  Enter(State::kStopping);
+  thread_.join();
+  BequeathAll(std::array{companion_socket_.get(), rpc_socket_.get()}, *to.mutable_unix_sockets());
 }
 
 void LocalListener::Enter(State state) {

@@ -11,14 +11,20 @@ namespace clutch::daemon {
 class LocalListener {
  public:
   // The caller holds the lock on `path`, so a socket that is there is stale.
-  static absl::StatusOr<std::unique_ptr<LocalListener>> Start(const Core& core,
-                                                              const std::string& path);
+  static absl::StatusOr<std::unique_ptr<LocalListener>> Create(const Core& core,
+                                                               const std::string& path,
+                                                               const wire::Handover& inherited);
+  static absl::Status CheckSettings(const Config& config);
   LocalListener(const Core& core, std::string path)
       : path_(std::move(path)), endpoints_(core), companion_(core) {}
   // Removes the sockets.
   ~LocalListener();
 
+  // Until then, connections wait.
+  void Start() { thread_ = std::thread(&LocalListener::Run, this); }
   void ReportNotServing() { Enter(State::kDraining); }
+  // Accepts nothing more, so that new connections wait for the next daemon.
+  void Bequeath(wire::Handover& to);
 
  private:
   enum class State { kServing, kDraining, kStopping };

@@ -66,7 +66,7 @@ class Collector : public prometheus::Collectable {
 
   std::vector<prometheus::MetricFamily> Collect() const override {
     Families out;
-    const wire::DeviceList devices = DescribeDevices(hardware_, jobs_);
+    const wire::DeviceList devices = DescribeDevices(settings_, hardware_, jobs_);
     for (const wire::DeviceSummary& device : devices.devices()) AddDevice(device, out);
     for (const auto& [tenant, totals] : jobs_.TotalsByTenant()) {
       const Labels labels = {{"tenant", Printable(tenant)}};

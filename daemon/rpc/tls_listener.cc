@@ -30,17 +30,23 @@ absl::Status CarryJob(const Core& core, const Caller& caller, BulkStream& stream
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<TlsListener>> TlsListener::Start(const Core& core,
-                                                                const std::string& address) {
+absl::StatusOr<TlsSettings> TlsListener::SettingsOf(const Authority::ServerIdentity& identity) {
+  return SettingsFor({identity.key, identity.certificate, identity.client_authority});
+}
+
+absl::StatusOr<std::unique_ptr<TlsListener>> TlsListener::Create(const Core& core,
+                                                                 const std::string& address,
+                                                                 const wire::Handover& inherited) {
   auto listener = std::make_unique<TlsListener>(core);
   if (!listener->stop_) return SystemError("eventfd");
   ASSIGN_OR_RETURN(const Authority::ServerIdentity identity, core.authority.Identity());
-  ASSIGN_OR_RETURN(listener->settings_,
-                   SettingsFor({identity.key, identity.certificate, identity.client_authority}));
-  ASSIGN_OR_RETURN(listener->listeners_, ListenTcp(address, listener->port_));
+  ASSIGN_OR_RETURN(listener->settings_, SettingsOf(identity));
+  listener->port_ = static_cast<int>(inherited.tcp_port());
+  ASSIGN_OR_RETURN(listener->listeners_, inherited.tcp_sockets().empty()
+                                             ? ListenTcp(address, listener->port_)
+                                             : InheritAll(inherited.tcp_sockets()));
   listener->endpoint_ = NewTlsEndpoint(core, identity);
   if (!listener->endpoint_->server) return absl::InternalError("gRPC cannot serve TLS");
-  listener->thread_ = std::thread(&TlsListener::Run, listener.get());
   return listener;
 }
 
@@ -53,6 +59,13 @@ TlsListener::~TlsListener() {
   one_ended_.wait_for(lock, std::chrono::milliseconds(200), all_ended);
   for (const int socket : bulk_sockets_) shutdown(socket, SHUT_RDWR);
   one_ended_.wait(lock, all_ended);
+}
+
+void TlsListener::Bequeath(wire::Handover& to) {
+  stop_.Wake();
+  thread_.join();
+  BequeathAll(NumbersOf(listeners_), *to.mutable_tcp_sockets());
+  to.set_tcp_port(port_);
 }
 
 void TlsListener::Run() {

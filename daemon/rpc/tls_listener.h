@@ -13,14 +13,20 @@ namespace clutch::daemon {
 
 class TlsListener {
  public:
-  static absl::StatusOr<std::unique_ptr<TlsListener>> Start(const Core& core,
-                                                            const std::string& address);
+  static absl::StatusOr<std::unique_ptr<TlsListener>> Create(const Core& core,
+                                                             const std::string& address,
+                                                             const wire::Handover& inherited);
+  static absl::StatusOr<TlsSettings> SettingsOf(const Authority::ServerIdentity& identity);
   explicit TlsListener(Core core) : core_(std::move(core)) {}
   ~TlsListener();
 
+  // Until then, connections wait.
+  void Start() { thread_ = std::thread(&TlsListener::Run, this); }
   // The system picks it if the address ends in ":0".
   int port() const { return port_; }
   void ReportNotServing() const { endpoint_->ReportNotServing(); }
+  // As LocalListener's.
+  void Bequeath(wire::Handover& to);
 
  private:
   // A connection that is not yet known to be gRPC's, or has not finished its handshake.

@@ -23,11 +23,12 @@ namespace {
 
 absl::StatusOr<Mapping> MapStatusPage() {
   const Fd file(kStatusPageFd);
-  return Mapping::Shared({&file, 1}, sizeof(StatusPage));
+  return Mapping::Shared({&file, 1}, kStatusPageBytes);
 }
 
 absl::Status Work(DaemonLink& daemon) {
-  ASSIGN_OR_RETURN(const wire::ToWorker first, daemon.Receive(kForever));
+  ASSIGN_OR_RETURN(const FromDaemon received, daemon.Receive(kForever));
+  const wire::ToWorker& first = received.message;
   RETURN_IF_ERROR(PrepareProcess(first.setup()));
   wire::FromWorker ready;
   ready.mutable_ready();
@@ -40,12 +41,13 @@ absl::Status Work(DaemonLink& daemon) {
   if (devices.empty()) return absl::OkStatus();
   WarmUp(devices.front(), daemon.socket());
 
-  std::vector<Fd> fds;
-  RETURN_IF_ERROR(daemon.Receive(kForever, &fds).status());
-  ASSIGN_OR_RETURN(Channel channel, Channel::Open(std::move(fds)));
-  Session session(std::move(devices), std::move(channel), daemon);
+  ASSIGN_OR_RETURN(FromDaemon job, daemon.Receive(kForever));
+  const wire::Assignment& assignment = job.message.assignment();
+  ASSIGN_OR_RETURN(Channel channel, Channel::Open(std::move(job.fds)));
+  Session session(AsAssigned(std::move(devices), assignment), std::move(channel), daemon);
   WakePromptly();
-  Exit(daemon, session.Run());
+  const absl::Status restored = assignment.restores() ? session.Restore() : absl::OkStatus();
+  Exit(daemon, restored.ok() ? session.Run() : restored);
 }
 
 }  // namespace

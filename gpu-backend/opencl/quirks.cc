@@ -33,7 +33,8 @@ constexpr KnownDriver kKnownDrivers[] = {
     // ROCm, and then Mesa.
     {.answers = CL_DEVICE_TOPOLOGY_AMD,
      .quirks = {.kernel_interface = KernelInterface::kAmdCompute,
-                .always_has_argument_info = true}},
+                .always_has_argument_info = true,
+                .counts_constants_as_variables = true}},
     {.vendor = kAmd,
      .type = CL_DEVICE_TYPE_GPU,
      .quirks = {.kernel_interface = KernelInterface::kAmdRenderNode,

@@ -22,6 +22,8 @@ struct Quirks {
   bool reports_running = false;
   // ROCm gives argument info without being asked.
   bool always_has_argument_info = false;
+  // It also counts a program's constants and metadata in the size of its global variables.
+  bool counts_constants_as_variables = false;
   // NVIDIA's makes bad code of it for a kernel with no parameters. A build then fails, and can be
   // repeated without, but after a compilation only the link fails.
   bool argument_info_breaks_links = false;

@@ -8,6 +8,8 @@
 #include <sys/syscall.h>
 #include <sys/un.h>
 
+#include <sys/resource.h>
+#include <algorithm>
 #include <memory>
 
 namespace clutch {
@@ -50,6 +52,24 @@ Fd Fd::AboveStandardStreams(int fd) {
   Fd owned(fd);
   if (fd < 0 || fd > STDERR_FILENO) return owned;
   return Fd(fcntl(fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1));
+}
+
+std::vector<int> NumbersOf(std::span<const Fd> fds) {
+  std::vector<int> numbers(fds.size());
+  std::ranges::transform(fds, numbers.begin(), &Fd::get);
+  return numbers;
+}
+
+Fd Duplicate(int fd) { return Fd(fcntl(fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1)); }
+
+bool HasDescriptorsToSpare(const Fd& newest) { return newest.get() < sysconf(_SC_OPEN_MAX) / 2; }
+
+void PrepareForManyDescriptors() {
+  rlimit files = {};
+  getrlimit(RLIMIT_NOFILE, &files);
+  files.rlim_cur = files.rlim_max;
+  setrlimit(RLIMIT_NOFILE, &files);
+  close(fcntl(STDERR_FILENO, F_DUPFD_CLOEXEC, std::min<rlim_t>(files.rlim_cur - 1, 8191)));
 }
 
 absl::StatusOr<std::pair<Fd, Fd>> PacketSocketPair() {

@@ -11,6 +11,7 @@
 #include <utility>
 #include <vector>
 
+#include <map>
 #include "proto/base/status_macros.h"
 
 namespace clutch {
@@ -44,6 +45,16 @@ struct Packet {
   std::string bytes;
   std::vector<Fd> fds;
 };
+
+using KeyedFds = std::multimap<uint64_t, Fd>;
+
+std::vector<int> NumbersOf(std::span<const Fd> fds);
+Fd Duplicate(int fd);
+// Whether half of this process's descriptors are still free, going by a new one's number.
+bool HasDescriptorsToSpare(const Fd& newest);
+// Raises the limit as far as it goes. Call it before there are threads: after that, each doubling
+// of the descriptor table stalls one for milliseconds.
+void PrepareForManyDescriptors();
 
 inline constexpr std::chrono::milliseconds kForever{-1};
 // The kernel's SCM_MAX_FD.

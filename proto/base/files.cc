@@ -48,6 +48,28 @@ absl::Status WriteFileAtomically(const std::filesystem::path& path, std::string_
   return absl::OkStatus();
 }
 
+absl::Status WriteAt(int fd, std::span<const char> bytes, uint64_t offset) {
+  for (ssize_t size = 0; !bytes.empty(); bytes = bytes.subspan(size), offset += size) {
+    size = TEMP_FAILURE_RETRY(pwrite(fd, bytes.data(), bytes.size(), static_cast<off_t>(offset)));
+    if (size < 0) return SystemError("cannot write");
+  }
+  return absl::OkStatus();
+}
+
+absl::Status ReadAt(int fd, std::span<char> bytes, uint64_t offset) {
+  for (ssize_t size = 0; !bytes.empty(); bytes = bytes.subspan(size), offset += size) {
+    size = TEMP_FAILURE_RETRY(pread(fd, bytes.data(), bytes.size(), static_cast<off_t>(offset)));
+    if (size < 0) return SystemError("cannot read");
+    if (size == 0) return absl::DataLossError("a file is cut short");
+  }
+  return absl::OkStatus();
+}
+
+uint64_t SizeOfFile(int fd) {
+  struct stat file = {};
+  return fstat(fd, &file) == 0 ? file.st_size : 0;
+}
+
 bool OpenStandardStreams() {
   for (const int stream : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
     // A container may have no such device, and any file that cannot be written does as well.

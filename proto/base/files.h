@@ -6,6 +6,7 @@
 #include <string>
 #include <string_view>
 
+#include <span>
 #include "proto/base/status_macros.h"
 
 namespace clutch {
@@ -18,6 +19,11 @@ absl::Status WriteAll(int fd, std::string_view content);
 // After a crash or a full disk, `path` has either its old content or all of the new.
 absl::Status WriteFileAtomically(const std::filesystem::path& path, std::string_view content,
                                  mode_t mode);
+
+// Each moves all the bytes, or fails.
+absl::Status WriteAt(int fd, std::span<const char> bytes, uint64_t offset);
+absl::Status ReadAt(int fd, std::span<char> bytes, uint64_t offset);
+uint64_t SizeOfFile(int fd);
 
 // Opens /dev/null in the place of each that is closed, which a socket could otherwise take.
 bool OpenStandardStreams();
@@ -32,14 +38,15 @@ std::filesystem::path UserFolder(const char* variable, const char* fallback);
 class TemporaryFolder {
  public:
   static absl::StatusOr<TemporaryFolder> Create(const std::filesystem::path& parent = {});
+  // Takes over one that is there.
+  explicit TemporaryFolder(std::filesystem::path path) : path_(std::move(path)) {}
   TemporaryFolder(TemporaryFolder&& other) noexcept : path_(std::exchange(other.path_, {})) {}
   ~TemporaryFolder();
 
   const std::filesystem::path& path() const { return path_; }
+  void Keep() { path_.clear(); }
 
  private:
-  explicit TemporaryFolder(std::filesystem::path path) : path_(std::move(path)) {}
-
   std::filesystem::path path_;
 };
 

@@ -3,17 +3,36 @@
 namespace clutch {
 
 SerialExecutor::~SerialExecutor() {
-  {
-    const MutexLock lock(mutex_);
-    stopping_ = true;
-  }
-  changed_.notify_one();
+  Stop();
   if (thread_.joinable()) thread_.join();
+}
+
+void SerialExecutor::Stop() {
+  const MutexLock lock(mutex_);
+  stopping_ = true;
+  changed_.notify_one();
 }
 
 void SerialExecutor::Start() {
   const MutexLock lock(mutex_);
-  if (!thread_.joinable()) thread_ = std::thread(&SerialExecutor::Run, this);
+  if (started_) return;
+  thread_ = std::thread([this] {
+    pthread_setname_np(pthread_self(), thread_name_);
+    Run();
+  });
+  started_ = true;
+}
+
+void SerialExecutor::RunDuring(const std::function<void()>& work) {
+  {
+    const MutexLock lock(mutex_);
+    started_ = true;
+  }
+  const std::jthread other([&] {
+    work();
+    Stop();
+  });
+  Run();
 }
 
 void SerialExecutor::Post(std::function<void()> task) {
@@ -26,7 +45,6 @@ void SerialExecutor::Post(std::function<void()> task) {
 }
 
 void SerialExecutor::Run() {
-  pthread_setname_np(pthread_self(), thread_name_);
   while (true) {
     MutexLock lock(mutex_);
     while (!stopping_ && tasks_.empty()) changed_.wait(lock);

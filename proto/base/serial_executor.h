@@ -20,15 +20,19 @@ class SerialExecutor {
   void Start();
   // Also starts it.
   void Post(std::function<void()> task);
+  // In place of Start(): runs the tasks on this thread, for as long as `work` takes on another.
+  void RunDuring(const std::function<void()>& work);
 
  private:
   void Run();
+  void Stop();
 
   const char* const thread_name_;
   std::thread thread_;
   Mutex mutex_;
   std::condition_variable changed_;
   std::deque<std::function<void()>> tasks_ ABSL_GUARDED_BY(mutex_);
+  bool started_ ABSL_GUARDED_BY(mutex_) = false;
   bool stopping_ ABSL_GUARDED_BY(mutex_) = false;
 };
 

@@ -61,6 +61,13 @@ absl::StatusOr<Server::Channel> Server::Connect(std::chrono::milliseconds connec
 
 absl::StatusOr<Server::Channel> Server::Attempt(const Call& call, std::chrono::seconds answer_time,
                                                 bool only) const {
+  // A daemon that restarts cuts the connections that it has accepted, and has the next one wait.
+  absl::StatusOr<Channel> channel = CallOnce(call, answer_time, only);
+  return absl::IsUnavailable(channel.status()) ? CallOnce(call, answer_time, only) : channel;
+}
+
+absl::StatusOr<Server::Channel> Server::CallOnce(const Call& call, std::chrono::seconds answer_time,
+                                                 bool only) const {
   ASSIGN_OR_RETURN(Channel channel, Connect());
   grpc::ClientContext context;
   context.set_deadline(std::chrono::system_clock::now() + answer_time);

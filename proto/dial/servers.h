@@ -46,6 +46,8 @@ class Server {
  private:
   absl::StatusOr<Channel> Attempt(const Call& call, std::chrono::seconds answer_time,
                                   bool only) const;
+  absl::StatusOr<Channel> CallOnce(const Call& call, std::chrono::seconds answer_time,
+                                   bool only) const;
   // Why the credential does not fit the server's certificate, if it does not.
   absl::Status CheckCertificate(const std::string& credential_path) const;
 

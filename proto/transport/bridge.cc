@@ -5,10 +5,17 @@
 namespace clutch {
 
 absl::StatusOr<std::unique_ptr<Bridge>> Bridge::Create(ChannelHandle handle,
-                                                       std::optional<StagingArea> area) {
+                                                       std::optional<StagingArea> area,
+                                                       uint64_t parcels_received) {
   ASSIGN_OR_RETURN(RingWriter out, RingWriter::Open(std::move(handle.out)));
   ASSIGN_OR_RETURN(RingReader in, RingReader::Open(std::move(handle.in)));
-  return std::unique_ptr<Bridge>(new Bridge(std::move(out), std::move(in), std::move(area)));
+  std::unique_ptr<Bridge> bridge(new Bridge(std::move(out), std::move(in), std::move(area)));
+  bridge->received_ = bridge->to_owner_.total();
+  bridge->parcels_received_ = parcels_received;
+  // The other may have sent all that is there. Resume() learns how much of it arrived.
+  bridge->sent_ = bridge->from_owner_.written();
+  bridge->parcels_sent_ = bridge->area_ ? bridge->area_->posted() : 0;
+  return bridge;
 }
 
 absl::Status Bridge::Resume(Totals far_received) {
@@ -70,7 +77,7 @@ absl::StatusOr<Bridge::Outgoing> Bridge::TakeOutgoing() {
 
 uint64_t Bridge::Consumed() const {
   // The owner is not trusted.
-  return std::clamp<uint64_t>(to_owner_.consumed(), announced_, received_);
+  return std::min<uint64_t>(std::max<uint64_t>(to_owner_.consumed(), announced_), received_);
 }
 
 void Bridge::Sleep(pollfd& other, std::chrono::milliseconds timeout) {

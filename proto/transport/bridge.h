@@ -11,6 +11,7 @@
 
 #include <optional>
 
+#include <array>
 #include "proto/base/mutex.h"
 #include "proto/transport/ring.h"
 #include "proto/transport/staging_area.h"
@@ -33,8 +34,11 @@ class Bridge {
     std::optional<uint32_t> offset;
   };
 
+  // All that it needs to go on where another bridge stopped is in the rings and the area, except
+  // how many parcels that one had received.
   static absl::StatusOr<std::unique_ptr<Bridge>> Create(ChannelHandle handle,
-                                                        std::optional<StagingArea> area = {});
+                                                        std::optional<StagingArea> area = {},
+                                                        uint64_t parcels_received = 0);
 
   // Each stream opens by telling the far side the first, and passing on what that says.
   Totals received() const { return {received_, parcels_received_}; }
@@ -60,6 +64,7 @@ class Bridge {
   void Sleep(pollfd& other, std::chrono::milliseconds timeout);
 
   const std::optional<StagingArea>& area() const { return area_; }
+  std::array<int, 2> sockets() const { return {to_owner_.socket(), from_owner_.socket()}; }
   // Tells the rings' owner that nothing more will come.
   void Close() const;
   bool owner_gone() const { return owner_gone_; }

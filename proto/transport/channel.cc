@@ -24,13 +24,11 @@ absl::StatusOr<Channel> Channel::Open(ChannelHandle handle) {
 }
 
 absl::StatusOr<Channel> Channel::Open(std::vector<Fd> fds) {
-  std::optional<StagingArea> area;
-  // Both rings have as many.
-  if (fds.size() % 2 != 0) {
-    ASSIGN_OR_RETURN(area, StagingArea::Open(fds.back()));
-    fds.pop_back();
-  }
   ASSIGN_OR_RETURN(ChannelHandle handle, ChannelHandle::FromDescriptors(std::move(fds)));
+  std::optional<StagingArea> area;
+  if (handle.staging) {
+    ASSIGN_OR_RETURN(area, StagingArea::Open(handle.staging));
+  }
   ASSIGN_OR_RETURN(Channel channel, Open(std::move(handle)));
   channel.area_ = std::move(area);
   return channel;
@@ -133,6 +131,17 @@ absl::StatusOr<bool> Channel::Receive(google::protobuf::MessageLite& message) {
     if (!parsed) return absl::DataLossError("a message is malformed");
     return true;
   }
+}
+
+void Channel::Suspend() {
+  in_.Consume(std::exchange(taken_bytes_, 0));
+  unread_ = {};
+  suspended_sockets_ = {out_.Abandon(), in_.Abandon()};
+}
+
+void Channel::Resume() {
+  out_.Reclaim(std::move(suspended_sockets_.first));
+  in_.Reclaim(std::move(suspended_sockets_.second));
 }
 
 bool Channel::ChangedSince(const Snapshot& snapshot) const {

@@ -68,6 +68,12 @@ class Channel {
   absl::Status Sleep(const Snapshot& since, std::initializer_list<Watch*> others,
                      std::chrono::microseconds timeout);
 
+  // Between these two, another process may take over this end. There must be no backlog.
+  void Suspend();
+  void Resume();
+  // What has come of a message in several frames.
+  std::string& partial_message() { return message_; }
+
   RingWriter& out() { return out_; }
   RingReader& in() { return in_; }
   // Null unless a bulk connection carries the channel.
@@ -92,6 +98,7 @@ class Channel {
   size_t taken_bytes_ = 0;
   std::string message_;
   std::span<const char> payload_;
+  std::pair<Fd, Fd> suspended_sockets_;
 };
 
 }  // namespace clutch

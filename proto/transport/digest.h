@@ -2,7 +2,9 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <span>
+#include <string>
 
 namespace clutch {
 
@@ -15,5 +17,9 @@ struct Digest {
   uint64_t low = 0;
   uint64_t high = 0;
 };
+
+// For what is kept on disk: the bytes behind their digest, and back.
+std::string WithDigest(std::string_view bytes);
+std::optional<std::string_view> WithoutDigest(std::string_view checked);
 
 }  // namespace clutch

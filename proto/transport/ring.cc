@@ -1,6 +1,5 @@
 #include "proto/transport/ring.h"
 
-#include <fcntl.h>
 #include <sys/socket.h>
 
 #include <bit>
@@ -25,8 +24,7 @@ absl::StatusOr<std::pair<RingHandle, RingHandle>> CreateRing(size_t capacity) {
   ends.second.socket = std::move(sockets.second);
   RETURN_IF_ERROR(
       CreateSharedFiles("clutch-ring", kPageBytes + capacity, [&](Fd file, size_t, size_t) {
-        if (!ends.first.memory.emplace_back(fcntl(file.get(), F_DUPFD_CLOEXEC, STDERR_FILENO + 1)))
-          return SystemError("dup");
+        if (!ends.first.memory.emplace_back(Duplicate(file.get()))) return SystemError("dup");
         ends.second.memory.push_back(std::move(file));
         return absl::OkStatus();
       }));
@@ -45,6 +43,7 @@ absl::Status RingEnd::Map(RingHandle handle, bool writer) {
   auto* header = reinterpret_cast<RingHeader*>(pages.data());
   own_ = writer ? &header->writer : &header->reader;
   peer_ = writer ? &header->reader : &header->writer;
+  total_ = own_->total;
   data_ = pages.data() + kPageBytes;
   pages_ = std::make_shared<Mapping>(std::move(pages));
   socket_ = std::move(handle.socket);
@@ -131,14 +130,15 @@ std::vector<int> ChannelHandle::Descriptors() const {
 }
 
 absl::StatusOr<ChannelHandle> ChannelHandle::FromDescriptors(std::vector<Fd> fds) {
-  if (fds.size() < 4 || fds.size() % 2 != 0)
-    return absl::InvalidArgumentError("a channel lacks descriptors");
+  if (fds.size() < 4) return absl::InvalidArgumentError("a channel lacks descriptors");
   const auto ring = [](std::span<Fd> own) {
     return RingHandle{{std::move_iterator(own.begin() + 1), std::move_iterator(own.end())},
                       std::move(own[0])};
   };
-  return ChannelHandle{ring(std::span(fds).first(fds.size() / 2)),
-                       ring(std::span(fds).last(fds.size() / 2))};
+  // Both rings have as many, so an odd one is the staging area's.
+  const size_t each = fds.size() / 2;
+  return ChannelHandle{ring(std::span(fds).first(each)), ring(std::span(fds).subspan(each, each)),
+                       fds.size() % 2 != 0 ? std::move(fds.back()) : Fd()};
 }
 
 absl::StatusOr<std::pair<ChannelHandle, ChannelHandle>> CreateChannel(size_t capacity) {

@@ -5,6 +5,8 @@
 // The data is mapped twice in a row, so every span is contiguous. The header holds two totals that
 // only grow. Each side keeps its own total privately and checks the other's before use.
 //
+// A new side goes on from the total that its predecessor left there.
+//
 // A side with nothing to do sets its `sleeping` flag, checks once more and polls its end of a
 // socket. The other side sends a byte only when it finds that flag set, so a busy ring makes no
 // system call. The socket also carries descriptors, and tells each side that the other has gone.
@@ -56,10 +58,14 @@ class RingEnd {
   absl::Status SendDescriptor(uint64_t key, int fd);
   absl::StatusOr<std::vector<Fd>> TakeDescriptors(uint64_t key);
 
+  // Those that have come, and have not been taken.
+  KeyedFds& descriptors() { return descriptors_; }
+
   // Makes both sides see the other as gone.
   void Shutdown() const;
-  // In a forked child: lets go of the socket without disturbing the parent's use of it.
-  void Abandon() { socket_ = Fd(); }
+  // Lets go of the socket without disturbing another process's use of it, and takes it back.
+  Fd Abandon() { return std::move(socket_); }
+  void Reclaim(Fd socket) { socket_ = std::move(socket); }
 
  protected:
   absl::Status Map(RingHandle handle, bool writer);
@@ -70,7 +76,7 @@ class RingEnd {
  private:
   std::shared_ptr<const Mapping> pages_;
   Fd socket_;
-  std::multimap<uint64_t, Fd> descriptors_;
+  KeyedFds descriptors_;
   RingHeader::Side* own_ = nullptr;
   RingHeader::Side* peer_ = nullptr;
   char* data_ = nullptr;

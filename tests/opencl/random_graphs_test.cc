@@ -465,7 +465,7 @@ class RandomGraphs : public OpenCl {
   void SetUp() override {
     // Freed memory no longer looks right.
     mallopt(M_PERTURB, 0x55);
-    if (!options.habits.empty()) SetFaults(*this, kGraphFaults);
+    if (!options.habits.empty()) rules_ = BuildRules(*this, kGraphFaults);
   }
   void TearDown() override {
     mallopt(M_PERTURB, 0);
@@ -485,6 +485,9 @@ class RandomGraphs : public OpenCl {
   }
 
   GraphOptions options = {UsesHostPointersInPlace(), SimulatedHabits(*this)};
+
+ private:
+  cl::Program rules_;
 };
 
 TEST_F(RandomGraphs, MatchTheModel) {

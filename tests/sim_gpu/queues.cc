@@ -29,8 +29,10 @@ struct Event : Object<Event, cl_event> {
     lock.lock();
   }
   void Stamp(cl_profiling_info name) {
+    // The clock starts anew in each process.
+    static const auto start = std::chrono::steady_clock::now() - std::chrono::milliseconds(1);
     times.at(name - CL_PROFILING_COMMAND_QUEUED) =
-        std::chrono::nanoseconds(std::chrono::steady_clock::now().time_since_epoch()).count();
+        std::chrono::nanoseconds(std::chrono::steady_clock::now() - start).count();
   }
 
   // As on many GPUs, it is never seen to be CL_RUNNING.

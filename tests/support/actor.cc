@@ -339,6 +339,7 @@ int main(int argc, char** argv) try {
       {"grow", test::Grow},         {"blank", test::Blank},       {"free", test::Free}};
   parts.merge(test::HostParts());
   parts.merge(test::NeighbourParts());
+  parts.merge(test::NomadParts());
   parts.at(argc > 1 ? argv[1] : "")({argv + 2, argv + argc});
   return 0;
 } catch (const cl::Error& error) {

@@ -62,5 +62,7 @@ using Parts = std::map<std::string, void (*)(const Arguments&)>;
 Parts HostParts();
 // Those that compete for a device's time and memory.
 Parts NeighbourParts();
+// Those whose state must survive a move, or keeps them from one.
+Parts NomadParts();
 
 }  // namespace clutch::test

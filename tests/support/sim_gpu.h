@@ -23,10 +23,16 @@ struct DriverCounts {
   int64_t second_bytes = 0;
 };
 
-// Replaces the rules for all of the job's later calls.
-inline DriverCounts SetFaults(const Gpu& gpu, const std::string& rules) {
-  const cl::Program carrier(gpu.context, "#pragma sim_gpu " + rules);
+// Replaces the rules for all of the job's later calls, and while the result lives, in its later
+// workers too.
+inline cl::Program BuildRules(const Gpu& gpu, const std::string& rules) {
+  cl::Program carrier(gpu.context, "#pragma sim_gpu " + rules);
   clBuildProgram(carrier(), 0, nullptr, nullptr, nullptr, nullptr);
+  return carrier;
+}
+
+inline DriverCounts SetFaults(const Gpu& gpu, const std::string& rules) {
+  const cl::Program carrier = BuildRules(gpu, rules);
   DriverCounts counts;
   std::string word;
   std::istringstream(carrier.getBuildInfo<CL_PROGRAM_BUILD_LOG>(gpu.device)) >> word >>

@@ -1,5 +1,8 @@
 // A page that a worker and the daemon share. It costs the worker no system call to keep current.
 // The daemon treats all that it reads here as a claim.
+//
+// Workers outlast a restart of the daemon, so new fields go at the end of StatusPage, and zero must
+// be safe for them.
 #pragma once
 
 #include <atomic>
@@ -13,6 +16,7 @@ inline constexpr int kControlFd = 3;
 inline constexpr int kStatusPageFd = 4;
 
 inline constexpr size_t kMaxDevices = 64;
+inline constexpr size_t kStatusPageBytes = 8192;
 
 // A job's part in one device.
 struct DeviceStatus {
@@ -61,6 +65,8 @@ struct StatusPage {
   std::atomic<bool> rationed;
   std::atomic<uint64_t> reviewed_ask;
   std::atomic<uint64_t> evicting_devices;
+  // They get no new context.
+  std::atomic<uint64_t> drained_devices;
 
   // Written by the worker.
   alignas(128) std::atomic<uint64_t> memory_bytes;
@@ -89,10 +95,16 @@ struct StatusPage {
   std::atomic<bool> compiling;
   std::atomic<bool> in_driver_call;
   RoomAsk ask;
+  // While the job is saved or restored: its memory's contents, and how much of them has been
+  // copied.
+  std::atomic<uint64_t> contents_bytes;
+  std::atomic<uint64_t> copied_bytes;
 
   // Device N is at N - 1.
   DeviceStatus by_device[kMaxDevices];
 };
+
+static_assert(sizeof(StatusPage) <= kStatusPageBytes);
 
 constexpr uint64_t BitOf(uint64_t device_id) { return uint64_t{1} << (device_id - 1); }
 

@@ -1,5 +1,6 @@
 #include "daemon/worker/build/builder.h"
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "daemon/worker/build/header_folder.h"
 #include "daemon/worker/build/program_state.h"
@@ -99,6 +100,20 @@ absl::Status BuildUnlessSpare(const Builder::Task& task) {
   return absl::OkStatus();
 }
 
+Program::Variables LanguageOf(const Builder::Task& task) {
+  using enum Program::Variables;
+  const wire::Build& build = task.request.build();
+  Program::Variables language = kNever;
+  for (const auto& input : task.inputs) language = std::max(language, input->language);
+  if (build.step() == wire::Build::LINK) return language;
+  const auto is = [&](const char* start) {
+    return absl::StrContains(absl::AsciiStrToUpper(build.options()), start);
+  };
+  if (is("-CL-STD=CL3")) return kIfDeviceHasThem;
+  if (is("-CL-STD=") && !is("-CL-STD=CL1")) return kAlways;
+  return task.program->is_from_source ? kNever : kIfDeviceHasThem;
+}
+
 void Perform(Builder::Task& task) {
   const Program& program = *task.program;
   if (task.request.has_build()) task.status = BuildUnlessSpare(task);
@@ -177,7 +192,8 @@ std::unique_ptr<Builder::Task> Builder::TakeFinished(Accounts& accounts) {
   if (!task->request.has_build()) return task;
   task->program->building = false;
   task->program->parameters.clear();
-  RememberParameters(task->answer.program(), *task->program);
+  task->program->language = LanguageOf(*task);
+  Remember(task->answer.program(), *task->program);
   if (!task->status.ok()) {
     std::string error = Message(task->status) + "\n";
     for (const auto& [device, info] : task->answer.program().builds()) {

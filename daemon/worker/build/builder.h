@@ -30,6 +30,7 @@ class Builder {
   // Once has_finished(): the next task, with its results entered in its program.
   std::unique_ptr<Task> TakeFinished(Accounts& accounts);
 
+  bool idle() const { return tasks_.empty(); }
   bool has_finished() const { return finished_ != 0; }
   // Woken when one has.
   const Waker& waker() const { return waker_; }

@@ -20,6 +20,23 @@ absl::StatusOr<std::vector<gpu::Kernel>> AllKernels(const gpu::Program& program)
   return std::vector<gpu::Kernel>(handles.begin(), handles.end());
 }
 
+bool MayHaveVariables(const wire::ProgramState& state, const Program& program) {
+  const Context& context = *program.context;
+  if (program.language == Program::Variables::kNever &&
+      context.quirks.counts_constants_as_variables)
+    return false;
+  // PoCL 3 has them in OpenCL C 2.0, though it says that it has none, and reports no size.
+  cl_device_id device = context.devices.front()->handle;
+  if (program.language == Program::Variables::kAlways &&
+      gpu::QueryValue<size_t>(gpu::Api(device).clGetDeviceInfo, device,
+                              CL_DEVICE_MAX_GLOBAL_VARIABLE_SIZE) == 0)
+    return true;
+  return std::ranges::any_of(state.builds(), [](const auto& build) {
+    const InfoMap info(build.second.values());
+    return info.Get<size_t>(CL_PROGRAM_BUILD_GLOBAL_VARIABLE_TOTAL_SIZE) != 0;
+  });
+}
+
 }  // namespace
 
 std::vector<const Device*> ProgramDevices(const gpu::Program& program, const Context& context) {
@@ -66,7 +83,8 @@ absl::Status ListKernels(const Program& program, const std::vector<const Device*
   return absl::OkStatus();
 }
 
-void RememberParameters(const wire::ProgramState& state, Program& program) {
+void Remember(const wire::ProgramState& state, Program& program) {
+  program.may_have_variables = MayHaveVariables(state, program);
   for (const wire::KernelSignature& kernel : state.kernels()) {
     auto& kinds = program.parameters[kernel.name()] = {};
     for (const wire::Parameter& parameter : kernel.parameters()) kinds.push_back(parameter.kind());

@@ -14,7 +14,8 @@ std::vector<const Device*> DescribeBuilds(const Program& program, wire::ProgramS
 absl::Status ListKernels(const Program& program, const std::vector<const Device*>& devices,
                          wire::ProgramState& state);
 
-// Keeps the kinds of the kernels' parameters, against which arguments are checked.
-void RememberParameters(const wire::ProgramState& state, Program& program);
+// Keeps the kinds of the kernels' parameters, against which arguments are checked, and whether the
+// program may have variables.
+void Remember(const wire::ProgramState& state, Program& program);
 
 }  // namespace clutch::worker

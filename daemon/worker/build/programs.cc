@@ -91,7 +91,8 @@ Created<Program> Create(const wire::CreateProgram& request, Scope& scope) {
   auto program = std::make_shared<Program>();
   ASSIGN_OR_RETURN(program->context, scope.objects.Get<Context>(request.context()));
   ASSIGN_OR_RETURN(program->handle, NewProgram(*program->context, request, scope));
-  if (request.kind() == wire::CreateProgram::SOURCE) {
+  program->is_from_source = request.kind() == wire::CreateProgram::SOURCE;
+  if (program->is_from_source) {
     if (request.contents(0).size() <= kMaxRecentBuildBytes) program->source = request.contents(0);
   } else {
     DescribeBuilds(*program, *scope.answer.mutable_program());
@@ -113,7 +114,7 @@ absl::Status Handle(const wire::DescribeKernels& request, Scope& scope) {
   } else {
     RETURN_IF_ERROR(ListKernels(*program, devices, state));
   }
-  RememberParameters(state, *program);
+  Remember(state, *program);
   return absl::OkStatus();
 }
 
@@ -125,6 +126,7 @@ Created<Kernel> Create(const wire::CreateKernel& request, Scope& scope) {
   auto kernel = std::make_shared<Kernel>();
   kernel->context = program->context;
   kernel->parameters = parameters->second;
+  kernel->may_have_variables = program->may_have_variables;
   kernel->stats = &scope.accounts.StatsOfKernel(request.name());
   ASSIGN_OR_RETURN(kernel->handle, NewKernel(*program, request.name()));
   return kernel;

@@ -18,6 +18,9 @@ absl::Status Enqueue(const wire::Fill& fill, const Objects& objects, Submission&
 absl::Status Enqueue(const wire::Migrate& migrate, const Objects& objects, Submission& submission);
 absl::Status EnqueueMarker(Submission& submission);
 
+// One that the driver refuses fails the kernel's launches, and is no error here.
+absl::Status SetArguments(const google::protobuf::RepeatedPtrField<wire::Argument>& arguments,
+                          Kernel& kernel, const Objects& objects);
 absl::Status Handle(const wire::TryArgument& request, Scope& scope);
 
 // Only a client that is not Clutch's sends such a request. It ends the job.

@@ -293,6 +293,31 @@ int Lanes::ArmWaker() {
 
 void Lanes::ClearWaker() { DriverWaker().Clear(); }
 
+void Lanes::Save(wire::SavedWorker& saved) const {
+  objects_.ForEach<Lane>([&](uint64_t id, const Lane& lane) {
+    wire::SavedWorker::Lane& own = *saved.add_lanes();
+    own.set_id(id);
+    own.set_submitted(lane.submitted);
+    own.set_first_failed(lane.failed.first);
+    own.set_last_failed(lane.failed.last);
+    own.set_error(lane.failed.error);
+  });
+  saved.set_launches(meter_.launches());
+  reporter_.Save(saved);
+}
+
+absl::Status Lanes::Restore(const wire::SavedWorker& saved) {
+  for (const wire::SavedWorker::Lane& own : saved.lanes()) {
+    ASSIGN_OR_RETURN(const auto lane, objects_.Get<Lane>(own.id()));
+    RETURN_IF_ERROR(lane->refusal);
+    lane->reported = lane->submitted = own.submitted();
+    lane->failed = {own.first_failed(), own.last_failed(), own.error()};
+  }
+  meter_.set_launches(saved.launches());
+  reporter_.Restore(saved);
+  return absl::OkStatus();
+}
+
 void Lanes::Describe(wire::JobDetail& detail) const {
   constexpr int kMaxListed = 100;
   objects_.ForEach<Lane>([&](uint64_t id, const Lane& lane) {

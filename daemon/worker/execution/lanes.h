@@ -47,6 +47,12 @@ class Lanes {
   bool needs_room() const { return reporter_.needs_room(); }
   void Describe(wire::JobDetail& detail) const;
 
+  // Every command has ended, and has been reported.
+  bool idle() const { return busy_.empty(); }
+  // While idle.
+  void Save(wire::SavedWorker& saved) const;
+  absl::Status Restore(const wire::SavedWorker& saved);
+
  private:
   absl::Status CollectWaits(const wire::Command& request, const Lane& lane, Submission& submission);
   bool MayShareEvent(const wire::Command& request, const Lane& lane,

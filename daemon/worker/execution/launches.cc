@@ -54,15 +54,10 @@ absl::Status Handle(const wire::TryArgument& request, Scope& scope) {
   return SetInDriver(*kernel, argument.index(), argument.local_size(), nullptr);
 }
 
-absl::Status Enqueue(const wire::Launch& launch, Kernel& kernel, const Objects& objects,
-                     Submission& submission) {
-  const int dimensions = launch.global_size();
-  const auto fits = [&](int count) { return count == 0 || count == dimensions; };
-  if (dimensions < 1 || dimensions > 3 || !fits(launch.local_size()) ||
-      !fits(launch.offset_size()) || kernel.context.get() != &submission.context) {
-    return Malformed("a launch has impossible dimensions or the wrong context");
-  }
-  for (const wire::Argument& argument : launch.arguments()) {
+absl::Status SetArguments(const google::protobuf::RepeatedPtrField<wire::Argument>& arguments,
+                          Kernel& kernel, const Objects& objects) {
+  kernel.arguments.resize(kernel.parameters.size());
+  for (const wire::Argument& argument : arguments) {
     absl::Status status = SetArgument(argument, kernel, objects);
     if (status.ok()) {
       kernel.refused.erase(argument.index());
@@ -71,7 +66,21 @@ absl::Status Enqueue(const wire::Launch& launch, Kernel& kernel, const Objects& 
     } else {
       return status;
     }
+    // Merging keeps the old value's storage.
+    kernel.arguments[argument.index()].MergeFrom(argument);
   }
+  return absl::OkStatus();
+}
+
+absl::Status Enqueue(const wire::Launch& launch, Kernel& kernel, const Objects& objects,
+                     Submission& submission) {
+  const int dimensions = launch.global_size();
+  const auto fits = [&](int count) { return count == 0 || count == dimensions; };
+  if (dimensions < 1 || dimensions > 3 || !fits(launch.local_size()) ||
+      !fits(launch.offset_size()) || kernel.context.get() != &submission.context) {
+    return Malformed("a launch has impossible dimensions or the wrong context");
+  }
+  RETURN_IF_ERROR(SetArguments(launch.arguments(), kernel, objects));
   if (!kernel.refused.empty()) return kernel.refused.begin()->second;
   for (const auto& [index, sampler] : kernel.samplers) {
     if (sampler.expired()) return Malformed("a launch uses a released argument");

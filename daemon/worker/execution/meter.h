@@ -13,6 +13,8 @@ class Meter {
 
   void NoteSubmitted(const Command& command) { launches_ += command.stats->is_kernel; }
   void NotePolled();
+  uint64_t launches() const { return launches_; }
+  void set_launches(uint64_t count) { status_.launches = launches_ = count; }
   // Under a timeout: whether commands may have ended long before the next poll finds that out.
   bool stale() const;
   // A device may serve its queues one at a time, so a later command's own time begins only now.

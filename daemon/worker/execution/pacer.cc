@@ -1,6 +1,7 @@
 #include "daemon/worker/execution/pacer.h"
 
 #include <algorithm>
+#include <ranges>
 
 namespace clutch::worker {
 namespace {
@@ -78,7 +79,8 @@ bool Pacer::Hold(const wire::Request& request, std::span<const char> payload) {
   lanes_[command.lane()].push_back(
       {request,
        {payload.begin(), payload.end()},
-       command.has_launch() ? users_[command.launch().kernel()].held : 0});
+       command.has_launch() ? users_[command.launch().kernel()].held : 0,
+       next_sequence_++});
   for (const uint64_t id : ObjectsOf(command)) ++users_[id].held;
   bytes_ += BytesOf(request, payload);
   status.held_commands = ++count_;
@@ -99,7 +101,7 @@ absl::StatusOr<bool> Pacer::Release(Submit submit) {
   const size_t before = count_;
   for (auto& [lane, held] : lanes_) {
     for (int i = 0; i < kMaxFromALane && !held.empty(); ++i, held.pop_front()) {
-      const auto& [request, payload, place] = held.front();
+      const auto& [request, payload, place, sequence] = held.front();
       if (!MayGo(request.command(), place)) break;
       RETURN_IF_ERROR(submit(request, payload));
       for (const uint64_t id : ObjectsOf(request.command())) {
@@ -116,6 +118,24 @@ absl::StatusOr<bool> Pacer::Release(Submit submit) {
   hurried_ &= !empty();
   daemon_.status().held_commands = count_;
   return true;
+}
+
+std::vector<wire::SavedWorker::Unsubmitted> Pacer::TakeAll() {
+  std::vector<Held> all;
+  for (auto& [lane, held] : std::exchange(lanes_, {}))
+    std::ranges::move(held, std::back_inserter(all));
+  std::ranges::sort(all, {}, &Held::sequence);
+  for (auto& [id, users] : std::exchange(users_, {})) {
+    if (users.release) all.push_back({*std::move(users.release)});
+  }
+  std::vector<wire::SavedWorker::Unsubmitted> taken(all.size());
+  for (auto [held, own] : std::views::zip(all, taken)) {
+    *own.mutable_request() = std::move(held.request);
+    own.set_payload(std::move(held.payload));
+  }
+  daemon_.status().held_commands = count_ = bytes_ = 0;
+  hurried_ = false;
+  return taken;
 }
 
 uint64_t Pacer::AwaitedDevices(bool for_computing) const {

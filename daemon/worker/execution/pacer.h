@@ -24,6 +24,8 @@ class Pacer {
   // Submits those that may go now, and returns whether there were any.
   absl::StatusOr<bool> Release(Submit submit);
   bool CanRelease() const;
+  // Gives up all that it holds, in the order of their coming.
+  std::vector<wire::SavedWorker::Unsubmitted> TakeAll();
   // The program is waiting for something behind the held commands, so they wait for the turn alone.
   void Hurry() { hurried_ = !empty(); }
   // After anything that may have changed the demand, and again while `lingering`.
@@ -43,6 +45,7 @@ class Pacer {
     std::string payload;
     // Among the held launches of its kernel.
     uint64_t place = 0;
+    uint64_t sequence = 0;
   };
   // The held commands that name a kernel, or wait for a lane.
   struct Users {
@@ -59,6 +62,7 @@ class Pacer {
   DaemonLink& daemon_;
   std::map<uint64_t, std::deque<Held>> lanes_;
   absl::flat_hash_map<uint64_t, Users> users_;
+  uint64_t next_sequence_ = 0;
   size_t count_ = 0;
   size_t bytes_ = 0;
   bool hurried_ = false;

@@ -23,6 +23,23 @@ void AddTimes(const gpu::Event& event, wire::Progress& progress) {
 
 }  // namespace
 
+uint64_t Reporter::DeviceClock::Adjust(uint64_t time) {
+  if (!offset) offset = floor - std::min(floor, time);
+  time = std::max(time + *offset, floor);
+  latest = std::max(latest, time);
+  return time;
+}
+
+void Reporter::Save(wire::SavedWorker& saved) const {
+  for (const auto& [device, clock] : clocks_)
+    (*saved.mutable_latest_times())[device] = clock.latest;
+}
+
+void Reporter::Restore(const wire::SavedWorker& saved) {
+  for (const auto& [device, time] : saved.latest_times())
+    clocks_[device] = {.floor = time, .latest = time};
+}
+
 void Reporter::Add(Lane& lane, Command command) {
   lane.report_due |= command.watched || lane.running.empty();
   if (command.failure.ok() && !command.timed && command.download.empty()) {
@@ -83,6 +100,8 @@ bool Reporter::Send(Lane& lane, Command& command) {
     progress.set_cause(Message(command.failure));
   } else if (command.timed && command.event) {
     AddTimes(command.event, progress);
+    DeviceClock& clock = clocks_[lane.device->id];
+    for (uint64_t& time : *progress.mutable_times()) time = clock.Adjust(time);
   }
   if (as_parcel) {
     const Region& region = *command.region;

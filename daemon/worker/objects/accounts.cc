@@ -49,6 +49,29 @@ wire::Spans Accounts::TakeSpans(bool keep_tracing) {
   return std::exchange(spans_, {});
 }
 
+void Accounts::Save(wire::SavedWorker& saved) const {
+  for (const auto& [name, stats] : kernels_) {
+    wire::SavedWorker::KernelTime& time = *saved.add_kernel_times();
+    time.set_name(name);
+    time.set_count(stats.count);
+    time.set_total_ns(stats.total_ns);
+    time.set_typical_ns(stats.typical_ns);
+  }
+  saved.set_bytes_to_device(bytes_to_device);
+  saved.set_bytes_from_device(bytes_from_device);
+  if (last_build_error) saved.set_last_build_error(*last_build_error);
+  *saved.mutable_client() = client;
+}
+
+void Accounts::Restore(const wire::SavedWorker& saved) {
+  for (const wire::SavedWorker::KernelTime& time : saved.kernel_times())
+    kernels_[time.name()] = {time.name(), true, time.count(), time.total_ns(), time.typical_ns()};
+  bytes_to_device = saved.bytes_to_device();
+  bytes_from_device = saved.bytes_from_device();
+  if (saved.has_last_build_error()) last_build_error = saved.last_build_error();
+  client = saved.client();
+}
+
 void Accounts::Describe(const Objects& objects, wire::JobDetail& detail) const {
   for (const wire::ClientState::Queue& queue : client.queues()) {
     if (detail.queues_size() >= static_cast<int>(2 * kMaxListed)) break;

@@ -4,6 +4,7 @@
 #include <map>
 
 #include "daemon/worker/objects/objects.h"
+#include "daemon/worker/objects/saved_worker.pb.h"
 #include "proto/admin.pb.h"
 
 namespace clutch::worker {
@@ -20,6 +21,8 @@ class Accounts {
 
   // Fills in all but the lanes.
   void Describe(const Objects& objects, wire::JobDetail& detail) const;
+  void Save(wire::SavedWorker& saved) const;
+  void Restore(const wire::SavedWorker& saved);
 
   CommandStats write{"write"}, read{"read"}, copy{"copy"}, fill{"fill"}, migrate{"migrate"};
   CommandStats marker{.name = "marker", .typical_ns = 1};

@@ -6,6 +6,7 @@
 #include <atomic>
 #include <future>
 
+#include "daemon/worker/objects/clearing.h"
 #include "proto/base/spinner.h"
 
 namespace clutch::worker {
@@ -13,7 +14,7 @@ namespace {
 
 // A driver copies pageable memory on one thread, at a fifth of the link's speed. So large buffers
 // go in chunks through pinned pages, on several.
-constexpr size_t kChunkBytes = size_t{4} << 20;
+constexpr size_t kChunkBytes = ContentsFile::kUnitBytes;
 constexpr size_t kChunksWorthAThread = 4;
 constexpr size_t kMaxCopyThreads = 8;
 
@@ -55,13 +56,24 @@ absl::Status Transfer(const gpu::Queue& queue, const Chunk& chunk, char* host, b
   return gpu::Check(status < CL_COMPLETE ? status : code, "moving memory");
 }
 
-// Without `staging`, or for an image, the driver gets the host's pages themselves.
-void CopyChunk(const gpu::Queue& queue, Chunk& chunk, char* staging, bool to_host) {
-  char* const host = chunk.copy->host.get() + chunk.offset;
-  const bool staged = staging != nullptr && chunk.copy->memory->pixel_bytes == 0;
-  if (staged && !to_host) std::memcpy(staging, host, chunk.bytes);
-  chunk.result = Transfer(queue, chunk, staged ? staging : host, to_host);
-  if (staged && to_host) std::memcpy(host, staging, chunk.bytes);
+absl::Status CopyChunk(const gpu::Queue& queue, const Chunk& chunk, char* staging, bool pinned,
+                       bool to_host) {
+  const ContentsCopy& copy = *chunk.copy;
+  char* const host = copy.file == nullptr ? copy.host.get() + chunk.offset : nullptr;
+  const bool is_image = copy.memory->pixel_bytes != 0;
+  if (host != nullptr && (!pinned || is_image)) return Transfer(queue, chunk, host, to_host);
+
+  const std::shared_ptr<char> whole = is_image ? AllocateContents(chunk.bytes) : nullptr;
+  char* const passing = is_image ? whole.get() : staging;
+  if (passing == nullptr) return absl::ResourceExhaustedError("the host has no memory for it");
+  if (to_host) RETURN_IF_ERROR(Transfer(queue, chunk, passing, true));
+  if (host != nullptr) {
+    std::memcpy(to_host ? host : passing, to_host ? passing : host, chunk.bytes);
+  } else {
+    RETURN_IF_ERROR(
+        copy.file->Copy(copy.file_offset + chunk.offset, {passing, chunk.bytes}, to_host));
+  }
+  return to_host ? absl::OkStatus() : Transfer(queue, chunk, passing, false);
 }
 
 void CopyChunks(Context& context, const gpu::Queue& queue, std::span<Chunk> chunks, uint64_t bytes,
@@ -76,15 +88,39 @@ void CopyChunks(Context& context, const gpu::Queue& queue, std::span<Chunk> chun
           : std::nullopt;
   std::atomic<size_t> next = 0;
   const auto work = [&](size_t thread) {
-    char* const own = pin ? staging->data() + thread * kChunkBytes : nullptr;
+    char* const own = staging.ok() ? staging->data() + thread * kChunkBytes : nullptr;
     for (size_t index = next++; index < chunks.size(); index = next++)
-      CopyChunk(queue, chunks[index], own, to_host);
+      chunks[index].result = CopyChunk(queue, chunks[index], own, pin.has_value(), to_host);
   };
   std::vector<std::future<void>> helpers;
   // One that cannot start is never run, and the others take its chunks.
   for (size_t thread = 1; thread < threads; ++thread)
     helpers.push_back(std::async(std::launch::async | std::launch::deferred, work, thread));
   work(0);
+}
+
+void CopyOfOneContext(std::span<ContentsCopy> copies, bool to_host) {
+  Context& context = *copies.front().memory->context;
+  const absl::StatusOr<const gpu::Queue*> queue =
+      context.UpkeepQueue(context.devices.front()->handle);
+  std::vector<Chunk> chunks;
+  uint64_t total = 0;
+  for (ContentsCopy& copy : copies) {
+    copy.result.Update(queue.status());
+    const uint64_t bytes = copy.result.ok() ? copy.memory->bytes : 0;
+    const size_t step = copy.memory->pixel_bytes != 0 ? bytes : kChunkBytes;
+    for (size_t at = 0; at < bytes; at += step)
+      chunks.push_back({&copy, at, std::min(step, bytes - at)});
+    total += bytes;
+  }
+  if (queue.ok()) CopyChunks(context, **queue, chunks, total, to_host);
+  for (const Chunk& chunk : chunks) chunk.copy->result.Update(chunk.result);
+  for (ContentsCopy& copy : copies) {
+    // The copy came after it on the same queue. Bytes that were never cleared are not the job's.
+    const auto& clearing = copy.memory->clearing;
+    if (clearing && !clearing->Ended().value_or(false))
+      copy.result.Update(absl::FailedPreconditionError("it has not been cleared"));
+  }
 }
 
 }  // namespace
@@ -102,22 +138,12 @@ std::shared_ptr<char> AllocateContents(uint64_t bytes) {
 }
 
 void CopyContents(std::span<ContentsCopy> copies, bool to_host) {
-  if (copies.empty()) return;
-  Context& context = *copies.front().memory->context;
-  const absl::StatusOr<const gpu::Queue*> queue =
-      context.UpkeepQueue(context.devices.front()->handle);
-  std::vector<Chunk> chunks;
-  uint64_t total = 0;
-  for (ContentsCopy& copy : copies) {
-    copy.result.Update(queue.status());
-    const uint64_t bytes = copy.result.ok() ? copy.memory->bytes : 0;
-    const size_t step = copy.memory->pixel_bytes != 0 ? bytes : kChunkBytes;
-    for (size_t at = 0; at < bytes; at += step)
-      chunks.push_back({&copy, at, std::min(step, bytes - at)});
-    total += bytes;
+  const auto context = [](const ContentsCopy& copy) { return copy.memory->context.get(); };
+  std::ranges::stable_sort(copies, {}, context);
+  for (auto first = copies.begin(); first != copies.end();) {
+    const auto end = std::ranges::upper_bound(first, copies.end(), context(*first), {}, context);
+    CopyOfOneContext({std::exchange(first, end), end}, to_host);
   }
-  if (queue.ok()) CopyChunks(context, **queue, chunks, total, to_host);
-  for (const Chunk& chunk : chunks) chunk.copy->result.Update(chunk.result);
 }
 
 }  // namespace clutch::worker

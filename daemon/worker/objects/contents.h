@@ -1,6 +1,7 @@
 // Moves the whole contents of memory objects between their device and the host.
 #pragma once
 
+#include "daemon/worker/objects/contents_file.h"
 #include "daemon/worker/objects/objects.h"
 
 namespace clutch::worker {
@@ -13,9 +14,12 @@ struct ContentsCopy {
   Memory* memory;
   std::shared_ptr<char> host;
   absl::Status result;
+  // In place of `host`.
+  ContentsFile* file = nullptr;
+  uint64_t file_offset = 0;
 };
 
-// The objects are of one context, and no command is using them. Returns when all copies have ended.
+// No command may be using the objects. Returns when all copies have ended, in another order.
 void CopyContents(std::span<ContentsCopy> copies, bool to_host);
 
 }  // namespace clutch::worker

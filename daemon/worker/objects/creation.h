@@ -23,8 +23,9 @@ struct Scope {
   bool answered;
   // Set by a creation that may be tried again once the device has room, and kept for that attempt.
   std::optional<Claim> claim;
-  std::vector<Fd> files;
   bool repeated = false;
+  // Those that came with the request.
+  std::vector<Fd> files;
   // Why no room was made.
   absl::Status refusal;
 };

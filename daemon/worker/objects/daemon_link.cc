@@ -1,4 +1,5 @@
 #include "daemon/worker/objects/daemon_link.h"
+#include <poll.h>
 
 namespace clutch::worker {
 
@@ -12,20 +13,27 @@ void DaemonLink::Wake() const {
   Send(message);
 }
 
-absl::StatusOr<wire::ToWorker> DaemonLink::Receive(std::chrono::milliseconds timeout,
-                                                   std::vector<Fd>* fds) const {
-  ASSIGN_OR_RETURN(Packet packet, AwaitPacket(socket_, timeout));
-  wire::ToWorker message;
-  if (!message.ParseFromString(packet.bytes)) return absl::DataLossError("bad control message");
-  if (fds != nullptr) *fds = std::move(packet.fds);
-  return message;
+absl::Status DaemonLink::Deliver(const wire::FromWorker& message, std::span<const int> fds) const {
+  AwaitEvent(socket_, POLLOUT, kForever);
+  return SendPacket(socket_, message.SerializeAsString(), fds);
 }
 
-absl::Status DaemonLink::AnswerQuestions(absl::FunctionRef<void(const wire::ToWorker&)> answer) {
+absl::StatusOr<FromDaemon> DaemonLink::Receive(std::chrono::milliseconds timeout) const {
+  ASSIGN_OR_RETURN(Packet packet, AwaitPacket(socket_, timeout));
+  FromDaemon received = {.fds = std::move(packet.fds)};
+  if (!received.message.ParseFromString(packet.bytes))
+    return absl::DataLossError("bad control message");
+  return received;
+}
+
+absl::Status DaemonLink::AnswerQuestions(absl::FunctionRef<void(FromDaemon&)> answer) {
   status_.control_pending = false;
-  for (const wire::ToWorker& question : std::exchange(postponed_, {})) answer(question);
   while (true) {
-    const absl::StatusOr<wire::ToWorker> question = Receive({});
+    // An answer can postpone more.
+    while (!postponed_.empty()) {
+      for (FromDaemon& question : std::exchange(postponed_, {})) answer(question);
+    }
+    absl::StatusOr<FromDaemon> question = Receive({});
     if (absl::IsDeadlineExceeded(question.status())) return absl::OkStatus();
     RETURN_IF_ERROR(question.status());
     answer(*question);
@@ -53,9 +61,10 @@ uint64_t DaemonLink::QuotaLeft() {
 wire::ToWorker DaemonLink::Ask(const wire::FromWorker& request, wire::ToWorker::BodyCase answer) {
   Send(request);
   while (true) {
-    const absl::StatusOr<wire::ToWorker> message = Receive(std::chrono::milliseconds(-1));
-    if (!message.ok() || message->body_case() == answer) return message.value_or(wire::ToWorker());
-    postponed_.push_back(*message);
+    absl::StatusOr<FromDaemon> received = Receive(kForever);
+    if (!received.ok()) return {};
+    if (received->message.body_case() == answer) return received->message;
+    postponed_.push_back(*std::move(received));
     status_.control_pending = true;
   }
 }

@@ -8,6 +8,11 @@
 
 namespace clutch::worker {
 
+struct FromDaemon {
+  wire::ToWorker message;
+  std::vector<Fd> fds;
+};
+
 class DaemonLink {
  public:
   DaemonLink(int socket, StatusPage& status) : socket_(socket), status_(status) {}
@@ -16,14 +21,15 @@ class DaemonLink {
   StatusPage& status() const { return status_; }
 
   void Send(const wire::FromWorker& message) const;
+  // Waits for room in the socket.
+  absl::Status Deliver(const wire::FromWorker& message, std::span<const int> fds = {}) const;
   // Has the daemon look at the status page.
   void Wake() const;
   // A negative `timeout` waits without limit.
-  absl::StatusOr<wire::ToWorker> Receive(std::chrono::milliseconds timeout,
-                                         std::vector<Fd>* fds = nullptr) const;
+  absl::StatusOr<FromDaemon> Receive(std::chrono::milliseconds timeout) const;
 
   // Answers the questions that the daemon has asked. Fails once it has gone.
-  absl::Status AnswerQuestions(absl::FunctionRef<void(const wire::ToWorker&)> answer);
+  absl::Status AnswerQuestions(absl::FunctionRef<void(FromDaemon&)> answer);
 
   // Adds to the job's memory, if the tenant's quota allows.
   absl::StatusOr<Charge> ChargeMemory(uint64_t bytes);
@@ -37,7 +43,7 @@ class DaemonLink {
 
   int socket_;
   StatusPage& status_;
-  std::vector<wire::ToWorker> postponed_;
+  std::vector<FromDaemon> postponed_;
   uint64_t memory_bytes_ = 0;
 };
 

@@ -13,29 +13,11 @@ namespace {
 
 using MemorySet = absl::flat_hash_set<const Memory*>;
 
-// Also those that only a child keeps. Each comes after its parent.
-std::vector<Memory*> AllMemory(const Objects& objects) {
-  std::vector<Memory*> all;
-  MemorySet seen;
-  objects.ForEach<Memory>([&](uint64_t, Memory& memory) {
-    const auto end = std::ssize(all);
-    for (Memory* next = &memory; next != nullptr && seen.insert(next).second;
-         next = next->parent.get())
-      all.insert(all.begin() + end, next);
-  });
-  return all;
-}
-
 // Returns the objects whose copies have succeeded, after calling `conclude` for each that was
 // tried.
-MemorySet CopyByContext(std::vector<ContentsCopy> copies, bool to_host,
-                        absl::FunctionRef<void(ContentsCopy&)> conclude) {
-  const auto context = [](const ContentsCopy& copy) { return copy.memory->context.get(); };
-  std::ranges::stable_sort(copies, {}, context);
-  for (auto first = copies.begin(); first != copies.end();) {
-    const auto end = std::ranges::upper_bound(first, copies.end(), context(*first), {}, context);
-    CopyContents({std::exchange(first, end), end}, to_host);
-  }
+MemorySet CopyAndConclude(std::vector<ContentsCopy> copies, bool to_host,
+                          absl::FunctionRef<void(ContentsCopy&)> conclude) {
+  CopyContents(copies, to_host);
   MemorySet moved;
   for (ContentsCopy& copy : copies) {
     conclude(copy);
@@ -86,11 +68,8 @@ absl::Status Evict(std::span<Memory* const> roots, const Objects& objects) {
     if (!copy.host) copy.result = absl::ResourceExhaustedError("the host has no memory for it");
   }
   absl::Status first_failure;
-  const MemorySet moved = CopyByContext(std::move(copies), true, [&](ContentsCopy& copy) {
+  const MemorySet moved = CopyAndConclude(std::move(copies), true, [&](ContentsCopy& copy) {
     Memory& memory = *copy.memory;
-    // The copy came after it on the same queue. Bytes that were never cleared are not the job's.
-    if (memory.clearing && !memory.clearing->Ended().value_or(false))
-      copy.result.Update(absl::FailedPreconditionError("it has not been cleared"));
     first_failure.Update(copy.result);
     if (copy.result.ok()) memory.swapped = std::move(copy.host);
   });
@@ -113,14 +92,14 @@ absl::Status Restore(std::span<Memory* const> roots, const Objects& objects) {
     if (handle.ok()) memory->handle = *std::move(handle);
   }
   absl::Status first_failure;
-  RemakeRelatives(CopyByContext(std::move(copies), false,
-                                [&](const ContentsCopy& copy) {
-                                  Memory& memory = *copy.memory;
-                                  first_failure.Update(copy.result);
-                                  if (!copy.result.ok()) return void(memory.handle = {});
-                                  memory.swapped.reset();
-                                  memory.residence->Set(Residence::State::kMovable);
-                                }),
+  RemakeRelatives(CopyAndConclude(std::move(copies), false,
+                                  [&](const ContentsCopy& copy) {
+                                    Memory& memory = *copy.memory;
+                                    first_failure.Update(copy.result);
+                                    if (!copy.result.ok()) return void(memory.handle = {});
+                                    memory.swapped.reset();
+                                    memory.residence->Set(Residence::State::kMovable);
+                                  }),
                   objects);
   return first_failure;
 }

@@ -94,6 +94,7 @@ absl::Status PlaceInRegion(Memory& memory, const wire::Place& place, uint64_t by
   RETURN_IF_ERROR(CheckRange(place.offset(), bytes, region->pages.size()));
   memory.storage = region;
   memory.zero_copy = true;
+  memory.in_shared_region = region->shared;
   memory.host = region->pages.data() + place.offset();
   return absl::OkStatus();
 }
@@ -123,12 +124,12 @@ uint64_t PitchedBytes(const wire::CreateImage& image) {
 
 Created<Region> Create(const wire::CreateRegion& request, Scope& scope) {
   RETURN_IF_ERROR(CheckRange(0, request.size(), kMaxBytes));
-  ASSIGN_OR_RETURN(const std::vector<Fd> files,
-                   scope.channel.in().TakeDescriptors(request.files()));
-  auto pages = MapRegion(request, files, scope.channel);
+  ASSIGN_OR_RETURN(scope.files, scope.channel.in().TakeDescriptors(request.files()));
+  auto pages = MapRegion(request, scope.files, scope.channel);
   if (!pages.ok()) return OutOfHostMemory(pages.status());
   auto region = std::make_shared<Region>();
   region->pages = *std::move(pages);
+  region->shared = request.files() != 0;
   const std::span all(region->pages.data(), region->pages.size());
   if (request.has_staging_offset()) {
     region->staging_offset = request.staging_offset();

@@ -1,4 +1,5 @@
 #include "daemon/worker/objects/objects.h"
+#include "absl/container/flat_hash_set.h"
 #include "proto/transport/staging_area.h"
 
 namespace clutch::worker {
@@ -65,6 +66,18 @@ absl::StatusOr<std::shared_ptr<Memory>> Objects::GetMemory(uint64_t id,
   ASSIGN_OR_RETURN(std::shared_ptr<Memory> memory, Get<Memory>(id));
   if (memory->context.get() == &context) return memory;
   return absl::InvalidArgumentError("a memory object is of another context");
+}
+
+std::vector<Memory*> AllMemory(const Objects& objects) {
+  std::vector<Memory*> all;
+  absl::flat_hash_set<const Memory*> seen;
+  objects.ForEach<Memory>([&](uint64_t, Memory& memory) {
+    const auto end = std::ssize(all);
+    for (Memory* next = &memory; next != nullptr && seen.insert(next).second;
+         next = next->parent.get())
+      all.insert(all.begin() + end, next);
+  });
+  return all;
 }
 
 absl::Status Objects::Release(uint64_t id) {

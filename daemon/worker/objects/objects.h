@@ -61,6 +61,8 @@ struct Region {
   ~Region();
 
   Mapping pages;
+  // Its pages outlast this process.
+  bool shared = false;
   // Set for a part of the staging area.
   std::optional<uint64_t> staging_offset;
   std::optional<gpu::Pin> pin;
@@ -103,6 +105,7 @@ struct Memory {
   size_t pixel_bytes = 0;
   std::span<char> svm;
   bool zero_copy = false;
+  bool in_shared_region = false;
   // Objects were made from it, so it is not brief.
   bool is_parent = false;
   // Until it is known to have succeeded. Shared with the objects that are made from this one.
@@ -122,6 +125,10 @@ struct Program {
   gpu::Program handle;
   std::shared_ptr<Context> context;
   bool building = false;
+  bool is_from_source = false;
+  // Whether its language has variables at program scope.
+  enum class Variables { kNever, kIfDeviceHasThem, kAlways } language = Variables::kIfDeviceHasThem;
+  bool may_have_variables = false;
   // Kept only where it can be part of a recipe.
   std::string source;
   absl::flat_hash_map<std::string, std::vector<wire::Parameter::Kind>> parameters;
@@ -142,6 +149,9 @@ struct Kernel {
   gpu::Kernel handle;
   std::shared_ptr<Context> context;
   std::vector<wire::Parameter::Kind> parameters;
+  // The latest for each parameter, for another worker.
+  std::vector<wire::Argument> arguments;
+  bool may_have_variables = false;
   // A driver need not keep its arguments alive, so a launch first checks that they are.
   absl::flat_hash_map<uint32_t, std::weak_ptr<Memory>> memories;
   absl::flat_hash_map<uint32_t, std::weak_ptr<Sampler>> samplers;
@@ -188,6 +198,7 @@ class Objects {
                ? static_cast<T*>(found->second.object.get())
                : nullptr;
   }
+  bool Has(uint64_t id) const { return entries_.contains(id); }
   // Whether nothing but the id keeps the object.
   bool IsOnlyOwner(uint64_t id) const { return entries_.at(id).object.use_count() == 1; }
   absl::Status Release(uint64_t id);
@@ -197,6 +208,11 @@ class Objects {
     for (const auto& [id, entry] : entries_) {
       if (entry.type == &kType<T>) visit(id, *static_cast<T*>(entry.object.get()));
     }
+  }
+  // With the failure of each that has one.
+  template <typename Visit>
+  void ForEachId(Visit visit) const {
+    for (const auto& [id, entry] : entries_) visit(id, entry.failure);
   }
 
  private:
@@ -214,5 +230,8 @@ class Objects {
   absl::flat_hash_map<uint64_t, Entry> entries_;
   uint64_t last_id_ = 0;
 };
+
+// Also those that only a child keeps. Each comes after its parent.
+std::vector<Memory*> AllMemory(const Objects& objects);
 
 }  // namespace clutch::worker

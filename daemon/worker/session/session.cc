@@ -2,7 +2,9 @@
 
 #include <google/protobuf/arena.h>
 
+#include "daemon/worker/abi/descriptors.h"
 #include "daemon/worker/execution/commands.h"
+#include "daemon/worker/objects/saved_objects.h"
 #include "proto/protocol.h"
 
 namespace clutch::worker {
@@ -18,6 +20,8 @@ constexpr size_t kMaxBacklogBytes = kMaxMessageBytes + (size_t{64} << 20);
 absl::Status Unsupported() {
   return gpu::ClError(CL_INVALID_OPERATION, "the daemon's version of Clutch does not support this");
 }
+
+bool IsForBuilder(const wire::Call& call) { return call.has_build() || call.has_get_binaries(); }
 
 // Drivers give any of these when a device is full.
 bool LacksMemory(const absl::Status& status) {
@@ -61,16 +65,26 @@ Session::Session(std::vector<Device> devices, Channel channel, DaemonLink& daemo
       lanes_(objects_, channel_, accounts_, daemon.status()),
       builder_(daemon.status()) {
   for (Device& device : devices) {
-    has_gpu_ |= !gpu::IsCpu(device.handle);
     const uint64_t id = device.id;
     objects_.Claim(id).IgnoreError();
+    if (device.handle == nullptr) {
+      objects_.PutFailure(id, gpu::ClError(CL_DEVICE_NOT_AVAILABLE, "the job may not use it"));
+      continue;
+    }
+    has_gpu_ |= !gpu::IsCpu(device.handle);
     objects_.Put(id, std::make_shared<Device>(std::move(device)));
   }
 }
 
 absl::Status Session::Run() {
   absl::StatusOr<bool> open = true;
-  while (open.value_or(false)) open = Step(true);
+  while (open.value_or(false)) {
+    if (!errand_) {
+      open = Step(true);
+    } else if (absl::Status saved = Save(); !saved.ok()) {
+      open = std::move(saved);
+    }
+  }
   return absl::IsCancelled(open.status()) ? absl::OkStatus() : open.status();
 }
 
@@ -127,7 +141,7 @@ absl::StatusOr<bool> Session::ServeRequests() {
     auto& request = *google::protobuf::Arena::CreateMessage<wire::Request>(&arena);
     ASSIGN_OR_RETURN(const bool received, channel_.Receive(request));
     if (!received) break;
-    RETURN_IF_ERROR(Dispatch(request));
+    RETURN_IF_ERROR(Dispatch(request, channel_.payload()));
     if (lanes_.overdue()) return true;
   }
   return served != 0;
@@ -143,12 +157,13 @@ absl::StatusOr<bool> Session::ServeOthers() {
   if (!served || lanes_.overdue()) served |= lanes_.Poll();
   while (builder_.has_finished()) {
     const std::unique_ptr<Builder::Task> task = builder_.TakeFinished(accounts_);
+    last_build_ = task->status;
+    if (!last_build_.ok()) journal_.NoteFailedBuild(task->request.build().program());
     RETURN_IF_ERROR(Answer(task->number, task->status, task->answer));
     served = true;
   }
   if (daemon_.status().control_pending.load(std::memory_order_relaxed)) {
-    RETURN_IF_ERROR(
-        daemon_.AnswerQuestions([this](const auto& question) { AnswerDaemon(question); }));
+    RETURN_IF_ERROR(daemon_.AnswerQuestions(std::bind_front(&Session::AnswerDaemon, this)));
     heard_daemon_ = true;
   }
   return served;
@@ -231,30 +246,34 @@ absl::Status Session::Submit(const wire::Command& request, std::span<const char>
   }
 }
 
-absl::Status Session::Dispatch(const wire::Request& request) {
+absl::Status Session::Dispatch(const wire::Request& request, std::span<const char> payload) {
   if (!request.call().has_release() && !request.call().has_client_state())
     daemon_.status().uses.store(++uses_, std::memory_order_relaxed);
-  if (pacer_.Hold(request, channel_.payload())) return absl::OkStatus();
+  if (pacer_.Hold(request, payload)) return absl::OkStatus();
   if (const wire::Call& call = request.call(); call.has_try_argument()) {
     // It changes the kernel's argument, which an earlier launch must not see.
     const auto is_free = [&] { return !pacer_.Holds(call.try_argument().kernel()); };
     if (!is_free()) pacer_.Hurry();
     RETURN_IF_ERROR(Await(is_free));
   }
-  return Execute(request, channel_.payload());
+  return Execute(request, payload);
 }
 
 absl::Status Session::Execute(const wire::Request& request, std::span<const char> payload) {
   const uint64_t number = request.number();
   if (request.has_command() && number == 0) return Submit(request.command(), payload, false);
-  const wire::Call& call = request.call();
   wire::Answer answer;
-  Scope scope = {objects_, accounts_, daemon_, spares_, channel_, answer, number != 0};
-  const bool for_builder = call.has_build() || call.has_get_binaries();
   const absl::Status result = request.has_command() ? Submit(request.command(), payload, true)
-                              : for_builder         ? builder_.Start(call, number, objects_)
-                                                    : PerformWithRoom(call, scope);
-  return for_builder && result.ok() ? result : Answer(number, result, answer);
+                                                    : Call(request.call(), number, answer);
+  return IsForBuilder(request.call()) && result.ok() ? result : Answer(number, result, answer);
+}
+
+absl::Status Session::Call(const wire::Call& request, uint64_t number, wire::Answer& answer) {
+  Scope scope = {objects_, accounts_, daemon_, spares_, channel_, answer, number != 0};
+  RETURN_IF_ERROR(IsForBuilder(request) ? builder_.Start(request, number, objects_)
+                                        : PerformWithRoom(request, scope));
+  journal_.Record(request, answer, std::move(scope.files));
+  return absl::OkStatus();
 }
 
 absl::Status Session::PerformWithRoom(const wire::Call& request, Scope& scope) {
@@ -353,19 +372,36 @@ absl::Status Session::Answer(uint64_t number, const absl::Status& result, wire::
   return absl::OkStatus();
 }
 
-void Session::AnswerDaemon(const wire::ToWorker& question) {
+void Session::AnswerDaemon(FromDaemon& received) {
+  const wire::ToWorker& question = received.message;
   wire::FromWorker answer;
-  if (question.has_inspect()) {
-    lanes_.Describe(*answer.mutable_detail());
-    accounts_.Describe(objects_, *answer.mutable_detail());
-  } else if (question.has_trace()) {
-    *answer.mutable_spans() = accounts_.TakeSpans(question.trace());
-  } else {
-    if (question.has_refusal()) swap_.OnRefusal(question.refusal());
-    if (question.has_drop_spares()) spares_.DropAll();
-    return;
+  switch (question.body_case()) {
+    case wire::ToWorker::kInspect:
+      lanes_.Describe(*answer.mutable_detail());
+      accounts_.Describe(objects_, *answer.mutable_detail());
+      if (const absl::Status savable = CheckSavable(objects_, journal_); !savable.ok())
+        answer.mutable_detail()->set_cannot_move(Message(savable));
+      return daemon_.Send(answer);
+    case wire::ToWorker::kTrace:
+      *answer.mutable_spans() = accounts_.TakeSpans(question.trace());
+      return daemon_.Send(answer);
+    case wire::ToWorker::kRefusal:
+      return swap_.OnRefusal(question.refusal());
+    case wire::ToWorker::kDropSpares:
+      spares_.DropAll();
+      return;
+    case wire::ToWorker::kSave:
+    case wire::ToWorker::kRestore:
+      errand_ = {question.has_save() ? question.save() : question.restore(),
+                 std::move(received.fds)};
+      return;
+    case wire::ToWorker::kDescriptors:
+      return AddBatch(question.descriptors(), received.fds, channel_.in().descriptors());
+    case wire::ToWorker::kProceed:
+      return errand_.reset();
+    default:
+      return;
   }
-  daemon_.Send(answer);
 }
 
 }  // namespace clutch::worker

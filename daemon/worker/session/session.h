@@ -4,6 +4,7 @@
 #include "daemon/worker/build/builder.h"
 #include "daemon/worker/execution/lanes.h"
 #include "daemon/worker/execution/pacer.h"
+#include "daemon/worker/objects/journal.h"
 #include "daemon/worker/objects/swap.h"
 #include "daemon/worker/session/driver_threads.h"
 #include "proto/base/spinner.h"
@@ -12,13 +13,30 @@ namespace clutch::worker {
 
 class Session {
  public:
-  // The devices come in the order of their ids.
+  // The devices come in the order of their ids. One with no handle is not available.
   Session(std::vector<Device> devices, Channel channel, DaemonLink& daemon);
 
+  // For a job that has had another worker, before Run(). An error leaves the channel untouched.
+  absl::Status Restore();
   // Returns when the client leaves (OK), or with the cause that ends the job.
   absl::Status Run();
 
  private:
+  // What the daemon has asked for, until it says to proceed.
+  struct Errand {
+    wire::Errand terms;
+    std::vector<Fd> files;
+  };
+
+  // In saving.cc.
+  absl::Status Save();
+  absl::Status WriteState(wire::SavedWorker& saved, const Errand& errand);
+  absl::Status SendDescriptors(uint64_t errand);
+  absl::Status Rebuild(const wire::SavedWorker& saved, std::span<const Fd> stripes);
+  absl::Status Repeat(const wire::SavedWorker::Step& step);
+  absl::Status Report(uint64_t errand, const absl::Status& result);
+  absl::Status TakeUp(const wire::SavedWorker& saved);
+
   // One round of all that follows, with a wait if there was nothing to do. False once the client
   // has left.
   absl::StatusOr<bool> Step(bool reads_requests);
@@ -30,15 +48,17 @@ class Session {
   // Follows the driver and the daemon, but reads no request, until `done`.
   absl::Status Await(absl::FunctionRef<bool()> done);
 
-  absl::Status Dispatch(const wire::Request& request);
+  absl::Status Dispatch(const wire::Request& request, std::span<const char> payload);
   absl::Status Execute(const wire::Request& request, std::span<const char> payload);
   absl::Status Submit(const wire::Command& request, std::span<const char> payload, bool answered);
+  // Any call, which the journal also gets. A build only starts.
+  absl::Status Call(const wire::Call& request, uint64_t number, wire::Answer& answer);
   // Tries it again while room can be made for it.
   absl::Status PerformWithRoom(const wire::Call& request, Scope& scope);
   absl::Status Perform(const wire::Call& request, Scope& scope);
   absl::Status Release(uint64_t id);
   absl::Status Answer(uint64_t number, const absl::Status& result, wire::Answer& answer);
-  void AnswerDaemon(const wire::ToWorker& question);
+  void AnswerDaemon(FromDaemon& received);
   bool MustPause() const;
   // False once the client has left.
   bool Wait(Channel::Snapshot seen);
@@ -48,6 +68,7 @@ class Session {
   DaemonLink& daemon_;
   Accounts accounts_;
   Objects objects_;
+  Journal journal_;
   SpareMemory spares_{daemon_};
   Swap swap_{objects_, spares_, daemon_};
   Lanes lanes_;
@@ -55,6 +76,8 @@ class Session {
   Builder builder_;
   Spinner spinner_;
   DriverThreads driver_threads_;
+  std::optional<Errand> errand_;
+  absl::Status last_build_;
   std::chrono::microseconds nap_{};
   bool has_gpu_ = false;
   // A lane moved during the last wait.

@@ -36,7 +36,8 @@ absl::Status PrepareProcess(const wire::WorkerSetup& setup) {
   setrlimit(RLIMIT_CORE, &no_core);
   // The first process of a PID namespace ignores its own abort().
   std::signal(SIGABRT, [](int) { _exit(128 + SIGABRT); });
-  std::signal(SIGPIPE, SIG_IGN);
+  for (const int signal : {SIGPIPE, SIGXFSZ}) std::signal(signal, SIG_IGN);
+  PrepareForManyDescriptors();
   prctl(PR_SET_TIMERSLACK, 5000);
 
   const Fd output(memfd_create("clutch-output", 0));
@@ -106,6 +107,20 @@ absl::StatusOr<std::vector<Device>> LoadDevices(const wire::WorkerSetup& setup) 
       return absl::NotFoundError(wanted.library() + " no longer offers all its devices");
     devices.push_back({id, offered[position], BitOf(id)});
     devices.back().discrete = wanted.discrete();
+  }
+  return devices;
+}
+
+std::vector<Device> AsAssigned(std::vector<Device> loaded, const wire::Assignment& assignment) {
+  std::vector<Device> devices;
+  for (uint64_t id = 1; id <= kMaxDevices; ++id) {
+    const auto& assigned = assignment.devices();
+    const uint64_t serving = !assignment.restores()  ? id
+                             : assigned.contains(id) ? assigned.at(id)
+                                                     : 0;
+    const auto found = std::ranges::find(loaded, serving, &Device::id);
+    // One that serves twice has its spares only once.
+    devices.emplace_back(found != loaded.end() ? std::move(*found) : Device()).id = id;
   }
   return devices;
 }

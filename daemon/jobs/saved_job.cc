@@ -1,0 +1,93 @@
+#include "daemon/jobs/saved_job.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+
+#include "proto/transport/digest.h"
+
+namespace clutch::daemon {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr uint32_t kManifestVersion = 1;
+constexpr char kManifest[] = "manifest";
+// It holds a job's rings and staging area.
+constexpr size_t kMaxManifestBytes = size_t{96} << 20;
+constexpr uint64_t kMostReservedBytes = uint64_t{1} << 30;
+
+absl::Status SyncFile(const fs::path& path) {
+  const Fd file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  return file && fsync(file.get()) == 0 ? absl::OkStatus()
+                                        : SystemError("cannot write ", path.string());
+}
+
+}  // namespace
+
+absl::StatusOr<std::shared_ptr<SavedJob>> SavedJob::Create(const fs::path& parent) {
+  mkdir(parent.c_str(), 0700);
+  ASSIGN_OR_RETURN(TemporaryFolder folder, TemporaryFolder::Create(parent));
+  return std::make_shared<SavedJob>(std::move(folder));
+}
+
+uint64_t SavedJob::RoomUnder(const fs::path& parent) {
+  std::error_code error;
+  const fs::space_info space = fs::space(parent, error);
+  const uint64_t reserve = std::min<uint64_t>(space.capacity / 20, kMostReservedBytes);
+  return error ? 0 : space.available - std::min<uint64_t>(space.available, reserve);
+}
+
+bool SavedJob::HasManifest(const fs::path& folder) {
+  return access((folder / kManifest).c_str(), F_OK) == 0;
+}
+
+fs::path SavedJob::PathOf(size_t file) const {
+  return path() / (file < worker::kSavedFiles ? std::to_string(file) : kManifest);
+}
+
+absl::StatusOr<std::vector<Fd>> SavedJob::OpenFiles(size_t count, bool for_writing) const {
+  std::vector<Fd> files;
+  for (size_t i = 0; i < count; ++i) {
+    const int flags = O_CLOEXEC | (for_writing ? O_WRONLY | O_CREAT : O_RDONLY);
+    if (!files.emplace_back(open(PathOf(i).c_str(), flags, 0600)))
+      return SystemError("cannot open ", PathOf(i).string());
+  }
+  return files;
+}
+
+uint64_t SavedJob::DiskBytes() const {
+  uint64_t bytes = 0;
+  for (size_t i = 0; i < kFiles; ++i) {
+    struct stat file = {};
+    if (stat(PathOf(i).c_str(), &file) == 0) bytes += file.st_size;
+  }
+  return bytes;
+}
+
+absl::Status SavedJob::WriteManifest(wire::Manifest manifest) const {
+  manifest.set_version(kManifestVersion);
+  return WriteFileAtomically(path() / kManifest, WithDigest(manifest.SerializeAsString()), 0600);
+}
+
+absl::StatusOr<wire::Manifest> SavedJob::ReadManifest() const {
+  ASSIGN_OR_RETURN(const std::string checked, ReadFile(path() / kManifest, kMaxManifestBytes));
+  const std::optional<std::string_view> bytes = WithoutDigest(checked);
+  wire::Manifest manifest;
+  if (!bytes || !manifest.ParseFromArray(bytes->data(), static_cast<int>(bytes->size())))
+    return absl::DataLossError("its saved state is damaged");
+  if (manifest.version() != kManifestVersion)
+    return absl::FailedPreconditionError("it was saved by a later version of Clutch");
+  return manifest;
+}
+
+absl::Status SavedJob::RemoveManifest() const {
+  if (unlink((path() / kManifest).c_str()) == 0) return SyncFile(path());
+  return errno == ENOENT ? absl::OkStatus() : SystemError("cannot remove its manifest");
+}
+
+absl::Status SavedJob::Sync() const {
+  for (size_t i = 0; i < worker::kSavedFiles; ++i) RETURN_IF_ERROR(SyncFile(PathOf(i)));
+  return SyncFile(path().parent_path());
+}
+
+}  // namespace clutch::daemon

@@ -1,0 +1,75 @@
+// Paused jobs between one daemon's stop and the next one's start.
+#include "daemon/config/log.h"
+#include "daemon/jobs/mover.h"
+
+namespace clutch::daemon {
+namespace {
+
+constexpr std::chrono::seconds kTimeToHearNotice{3};
+
+absl::Status PutAway(Job& job, SavedJob& saved) {
+  RETURN_IF_ERROR(saved.Sync());
+  wire::Manifest manifest;
+  *manifest.mutable_job() = job.Record();
+  *manifest.mutable_channel() = job.link.SaveChannel();
+  RETURN_IF_ERROR(saved.WriteManifest(std::move(manifest)));
+  if (job.terms.shared_memory) RETURN_IF_ERROR(job.link.Deposit(saved.shared_memory));
+  saved.Keep();
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+void Mover::Shelve() {
+  std::vector<std::shared_ptr<Job>> paused = jobs_.All();
+  std::erase_if(paused, [](const auto& job) { return !job->saved() || job->ending(); });
+  for (const auto& job : paused) job->link.Divert(kAwayNotice);
+  const auto deadline = Job::Clock::now() + kTimeToHearNotice;
+  for (const auto& job : paused) {
+    job->link.AwaitNoticeHeard(deadline);
+    const std::shared_ptr<SavedJob> saved = job->saved();
+    if (!saved) continue;
+    const absl::Status kept = PutAway(*job, *saved);
+    job->End(kept.ok() ? kAwayNotice
+                       : "the daemon shut down, and could not keep it: " + Message(kept));
+  }
+}
+
+absl::Status Mover::Unshelve(const std::filesystem::path& folder) {
+  const auto saved = std::make_shared<SavedJob>(TemporaryFolder(folder));
+  // Otherwise it is left from a daemon that was killed, and goes.
+  if (!SavedJob::HasManifest(folder)) return absl::OkStatus();
+  const auto load = [&]() -> absl::StatusOr<std::shared_ptr<Job>> {
+    ASSIGN_OR_RETURN(const wire::Manifest manifest, saved->ReadManifest());
+    auto job = std::make_shared<Job>(manifest.job());
+    if (!job->terms.shared_memory)
+      RETURN_IF_ERROR(job->link.Open(job->terms.staging_bytes.value_or(0), manifest.channel()));
+    return job;
+  };
+  const absl::StatusOr<std::shared_ptr<Job>> loaded = load();
+  if (!loaded.ok()) {
+    saved->Keep();
+    return loaded.status();
+  }
+  Job& job = **loaded;
+  const Caller& caller = job.terms.caller;
+  settings_.NoteGroups(caller.tenant, caller.groups);
+  job.link.ExpectBack(caller.pid);
+  job.Settle(nullptr, saved, job.seats());
+  jobs_.Add(*loaded, jobs_.Readmit(caller.tenant, job.terms.id), "is still paused");
+  return absl::OkStatus();
+}
+
+void Mover::Unshelve() {
+  std::error_code ignored;
+  if (folder_.empty()) return;
+  const std::vector<std::filesystem::path> folders(
+      std::filesystem::directory_iterator(folder_, ignored), {});
+  for (const std::filesystem::path& folder : folders) {
+    if (const absl::Status loaded = Unshelve(folder); !loaded.ok())
+      Log(absl::StrCat("the paused job in ", folder.string(),
+                       " is left there: ", loaded.message()));
+  }
+}
+
+}  // namespace clutch::daemon
