@@ -120,6 +120,21 @@ void Small(const Gpu& gpu, size_t rounds) {
   });
 }
 
+// MS: the longest that a launch and wait takes, with that long between them.
+void Stall(const Gpu& gpu, size_t rest_ms) {
+  const cl::Buffer count = gpu.Upload({0});
+  gpu.Launch("add", count, 0).wait();
+  AwaitStart();
+  cl_uint steps = 0;
+  double longest = 0;
+  for (const auto end = Clock::now() + kRunTime; Clock::now() < end; ++steps) {
+    longest = std::max(longest, MicrosecondsOf([&] { gpu.Launch("add", count, 1).wait(); }));
+    std::this_thread::sleep_for(std::chrono::milliseconds(rest_ms));
+  }
+  Check(gpu.Download(count) == Words{steps});
+  std::printf("%f\n", longest);
+}
+
 // MIB: fills that much before it is ready, and gives the time to use it all again.
 void Notebook(const Gpu& gpu, size_t mebibytes) {
   const size_t piece_bytes = std::min<size_t>(mebibytes / 8, 128) * kMiB;
@@ -151,11 +166,8 @@ int main(int argc, char** argv) try {
   const sigset_t start = test::StartSignal();
   sigprocmask(SIG_BLOCK, &start, nullptr);
   const std::map<std::string, void (*)(const test::Gpu&, size_t)> parts = {
-      {"calibrate", test::Calibrate},
-      {"requests", test::Requests},
-      {"batch", test::Batch},
-      {"small", test::Small},
-      {"notebook", test::Notebook}};
+      {"calibrate", test::Calibrate}, {"requests", test::Requests}, {"batch", test::Batch},
+      {"small", test::Small},         {"stall", test::Stall},       {"notebook", test::Notebook}};
   if (argc != 3) return 2;
   parts.at(argv[1])(test::Gpu(), std::stoul(argv[2]));
   return 0;

@@ -196,7 +196,9 @@ TEST_F(Failures, WhatIsKeptForReuseNeverFillsTheDevice) {
 
 TEST_F(Failures, ABufferThatIsReleasedWhileItIsClearedLeavesRoomForTheNext) {
   const size_t bytes = device.getInfo<CL_DEVICE_GLOBAL_MEM_SIZE>() / 16 * 9;
-  SetFaults(*this, "clEnqueueFillBuffer times=1 delay=100");
+  SetFaults(*this, "clEnqueueFillBuffer times=2 delay=100");
+  // The first goes with its context.
+  EXPECT_CL_ERROR(CL_SUCCESS, cl::Buffer(cl::Context(device), 0, bytes));
   for (int i = 0; i < 2; ++i) EXPECT_CL_ERROR(CL_SUCCESS, cl::Buffer(context, 0, bytes));
 }
 

@@ -30,15 +30,20 @@ bool LacksMemory(const absl::Status& status) {
          code == CL_OUT_OF_HOST_MEMORY;
 }
 
+// The driver keeps a released buffer for as long as it is being cleared.
+bool FinishClearing(const Context& context) {
+  bool any = false;
+  for (const auto& [device, queue] : context.upkeep_queues)
+    any |= queue && queue.api().clFinish(queue.get()) == CL_SUCCESS;
+  return any;
+}
+
 // Returns whether that may have freed any of a device's memory.
 bool FreeWhatIsReleased(Scope& scope) {
   bool freed = scope.spares.DropAll();
   if (!scope.claim || !scope.claim->allowed) return freed;
-  // The driver keeps a buffer that is being cleared.
-  scope.objects.ForEach<Context>([&](uint64_t, const Context& context) {
-    for (const auto& [device, queue] : context.upkeep_queues)
-      freed |= queue && queue.api().clFinish(queue.get()) == CL_SUCCESS;
-  });
+  scope.objects.ForEach<Context>(
+      [&](uint64_t, const Context& context) { freed |= FinishClearing(context); });
   return freed;
 }
 
@@ -353,7 +358,10 @@ absl::Status Session::Release(uint64_t id) {
     spares_.Keep(*memory);
   if (Lane* lane = objects_.Find<Lane>(id); lane != nullptr && objects_.IsOnlyOwner(id))
     KeepQueue(*lane);
-  if (const Context* context = objects_.Find<Context>(id)) spares_.DropOf(*context);
+  if (const Context* context = objects_.Find<Context>(id)) {
+    spares_.DropOf(*context);
+    FinishClearing(*context);
+  }
   return objects_.Release(id);
 }
 
