@@ -9,13 +9,12 @@
 namespace clutch::link {
 namespace {
 
-BulkDialer::Dialled DialBulk(const std::string& address, const Credential& credential,
+BulkDialer::Dialled DialBulk(const std::string& address, const std::string& name,
+                             const BulkDialer::Settings& shared,
                              std::chrono::milliseconds timeout) {
-  ASSIGN_OR_RETURN(const TlsSettings settings, SettingsFor(credential));
+  ASSIGN_OR_RETURN(const TlsSettings settings, shared.get());
   ASSIGN_OR_RETURN(Fd socket, ConnectTcp(address, timeout));
-  ASSIGN_OR_RETURN(
-      auto tls, TlsSocket::ToDaemon(settings, std::move(socket),
-                                    credential.pins_daemon ? kPinnedServerName : HostOf(address)));
+  ASSIGN_OR_RETURN(auto tls, TlsSocket::ToDaemon(settings, std::move(socket), name));
   while (true) {
     ASSIGN_OR_RETURN(const int16_t awaited, tls->Handshake());
     if (awaited == 0) return tls;
@@ -27,9 +26,11 @@ BulkDialer::Dialled DialBulk(const std::string& address, const Credential& crede
 }  // namespace
 
 BulkDialer::BulkDialer(std::string address, Credential credential)
-    : address_(std::move(address)), credential_(std::move(credential)) {
+    : address_(std::move(address)),
+      name_(credential.pins_daemon ? kPinnedServerName : HostOf(address_)),
+      settings_(std::async(std::launch::deferred, SettingsFor, std::move(credential))) {
   // Detached, since a refusal of the job must not wait for it.
-  std::packaged_task<Dialled()> first(std::bind_front(DialBulk, address_, credential_,
+  std::packaged_task<Dialled()> first(std::bind_front(DialBulk, address_, name_, settings_,
                                                       std::chrono::milliseconds(2 * kKeepaliveMs)));
   first_ = first.get_future();
   std::thread(std::move(first)).detach();
@@ -39,7 +40,7 @@ BulkDialer::Dialled BulkDialer::Dial(std::chrono::milliseconds timeout) {
   if (first_.valid()) {
     if (Dialled first = first_.get(); first.ok()) return first;
   }
-  return DialBulk(address_, credential_, timeout);
+  return DialBulk(address_, name_, settings_, timeout);
 }
 
 }  // namespace clutch::link

@@ -10,6 +10,8 @@ namespace clutch::link {
 class BulkDialer {
  public:
   using Dialled = absl::StatusOr<std::unique_ptr<TlsSocket>>;
+  // Made by the first that needs them, since that takes as long as a handshake.
+  using Settings = std::shared_future<absl::StatusOr<TlsSettings>>;
 
   BulkDialer(std::string address, Credential credential);
 
@@ -18,7 +20,9 @@ class BulkDialer {
 
  private:
   const std::string address_;
-  const Credential credential_;
+  // In the daemon's certificate.
+  const std::string name_;
+  const Settings settings_;
   std::future<Dialled> first_;
 };
 
