@@ -39,7 +39,8 @@ class Follower {
     }
     const absl::Status status = FromGrpc(stream->Finish());
     if (absl::IsUnimplemented(status))
-      return absl::UnavailableError(absl::StrCat("the daemon's version of Clutch cannot ", verb_));
+      return absl::UnimplementedError(
+          absl::StrCat("the daemon's version of Clutch cannot ", verb_));
     return failure_told && !absl::IsUnavailable(status) ? absl::Status(status.code(), "") : status;
   }
 
@@ -130,8 +131,11 @@ absl::Status Drain(uint64_t device, bool undo, bool json) {
 
 absl::Status Restart(bool json) {
   ASSIGN_OR_RETURN(const AdminClient daemon, OnlyDaemon());
-  RETURN_IF_ERROR(Follower("restart in place", json)
-                      .Follow(daemon, &wire::Admin::Stub::Restart, wire::RestartRequest()));
+  const absl::Status tried =
+      Follower("restart in place", json)
+          .Follow(daemon, &wire::Admin::Stub::Restart, wire::RestartRequest());
+  // The restart itself can cut the call short.
+  if (!absl::IsUnavailable(tried)) RETURN_IF_ERROR(tried);
   for (const auto deadline = std::chrono::steady_clock::now() + kLongestRestart;
        std::chrono::steady_clock::now() < deadline;) {
     ASSIGN_OR_RETURN(const AdminClient now, OnlyDaemon());

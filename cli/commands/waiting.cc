@@ -117,6 +117,7 @@ absl::Status AwaitReservation(const std::vector<std::string>& command, uint64_t 
   lines.resize(3);
   setenv("CLUTCH_RESERVATION", lines[0].c_str(), 1);
   if (choice.any || bytes != 0) setenv("CLUTCH_DEVICES", lines[1].c_str(), 1);
+  setenv(kOtherServersVariable, absl::StrJoin(ConfiguredAddresses(), ",").c_str(), 1);
   setenv("CLUTCH_SERVERS", lines[2].c_str(), 1);
   return absl::OkStatus();
 }

@@ -86,7 +86,7 @@ absl::StatusOr<Target> FindTarget(const Home& from, const Step& offer) {
   if (wanted == from.server.address())
     return absl::FailedPreconditionError("it is on " + wanted + " already");
   std::vector<std::string> refusals;
-  for (const std::string& address : ConfiguredAddresses()) {
+  for (const std::string& address : AddressesForMoves()) {
     if (address == from.server.address() || (!wanted.empty() && address != wanted)) continue;
     absl::StatusOr<Target> target = MakeOffer(Server(address), offer);
     if (target.ok()) return target;
@@ -96,7 +96,7 @@ absl::StatusOr<Target> FindTarget(const Home& from, const Step& offer) {
   return absl::FailedPreconditionError(
       wanted.empty() ? "its program was given no other server"
                      : absl::StrCat(wanted, " is not among its program's servers: ",
-                                    absl::StrJoin(ConfiguredAddresses(), ", ")));
+                                    absl::StrJoin(AddressesForMoves(), ", ")));
 }
 
 absl::StatusOr<Home> Carry(const Home& from, const wire::OpenRequest& request, Leg& source) {

@@ -1,6 +1,7 @@
 #include "daemon/jobs/channel_memory.h"
 
 #include "proto/base/files.h"
+#include "proto/transport/digest.h"
 
 namespace clutch::daemon {
 namespace {
@@ -13,7 +14,7 @@ std::array<std::span<const Fd>, 3> PartsOf(const ChannelHandle& end) {
 
 }  // namespace
 
-void SaveMemory(const ChannelHandle& end, wire::SavedChannel& saved) {
+absl::Status SaveMemory(const ChannelHandle& end, wire::SavedChannel& saved, const Fd& to) {
   for (uint32_t part = 0; const std::span<const Fd> files : PartsOf(end)) {
     uint64_t start = 0;
     for (const Fd& file : files) {
@@ -21,20 +22,23 @@ void SaveMemory(const ChannelHandle& end, wire::SavedChannel& saved) {
       for (uint64_t at = 0; at < size; at += kBlockBytes) {
         // Unlike a mapping, this gives the untouched pages no memory.
         std::string data(std::min(kBlockBytes, size - at), '\0');
-        ReadAt(file.get(), data, at).IgnoreError();
+        RETURN_IF_ERROR(ReadAt(file.get(), data, at));
         if (data.find_first_not_of('\0') == std::string::npos) continue;
         wire::SavedChannel::Block& block = *saved.add_blocks();
         block.set_part(part);
         block.set_offset(start + at);
-        block.set_data(std::move(data));
+        block.set_size(data.size());
+        block.set_digest(Digest::Of(data, 0).low);
+        RETURN_IF_ERROR(WriteAll(to.get(), data));
       }
       start += size;
     }
     ++part;
   }
+  return absl::OkStatus();
 }
 
-absl::Status LoadMemory(const wire::SavedChannel& saved, const ChannelHandle& end) {
+absl::Status LoadMemory(const wire::SavedChannel& saved, const Fd& from, const ChannelHandle& end) {
   if (saved.blocks().empty()) return absl::OkStatus();
   std::vector<Mapping> parts;
   for (const std::span<const Fd> files : PartsOf(end)) {
@@ -42,11 +46,14 @@ absl::Status LoadMemory(const wire::SavedChannel& saved, const ChannelHandle& en
     ASSIGN_OR_RETURN(const size_t size, SealedSize(files));
     ASSIGN_OR_RETURN(parts.emplace_back(), Mapping::Shared(files, size));
   }
-  for (const wire::SavedChannel::Block& block : saved.blocks()) {
+  for (uint64_t at = 0; const wire::SavedChannel::Block& block : saved.blocks()) {
     const size_t size = block.part() < parts.size() ? parts[block.part()].size() : 0;
-    if (block.offset() >= size || block.data().size() > size - block.offset())
+    if (block.offset() >= size || block.size() > size - block.offset())
       return absl::DataLossError("its saved rings do not fit this daemon's");
-    std::ranges::copy(block.data(), parts[block.part()].data() + block.offset());
+    const std::span data(parts[block.part()].data() + block.offset(), block.size());
+    RETURN_IF_ERROR(ReadAt(from.get(), data, std::exchange(at, at + data.size())));
+    if (Digest::Of(data, 0).low != block.digest())
+      return absl::DataLossError("its saved state is damaged");
   }
   return absl::OkStatus();
 }

@@ -6,8 +6,8 @@
 
 namespace clutch::daemon {
 
-void SaveMemory(const ChannelHandle& end, wire::SavedChannel& saved);
+absl::Status SaveMemory(const ChannelHandle& end, wire::SavedChannel& saved, const Fd& to);
 // Into a new channel. Nothing of `saved` is trusted.
-absl::Status LoadMemory(const wire::SavedChannel& saved, const ChannelHandle& end);
+absl::Status LoadMemory(const wire::SavedChannel& saved, const Fd& from, const ChannelHandle& end);
 
 }  // namespace clutch::daemon

@@ -39,12 +39,13 @@ absl::Status ClientLink::MakeBridge(std::vector<Fd> sockets, uint64_t parcels_re
   return absl::OkStatus();
 }
 
-absl::Status ClientLink::Open(size_t staging_bytes, const wire::SavedChannel& saved) {
+absl::Status ClientLink::Open(size_t staging_bytes, const wire::SavedChannel& saved,
+                              const Fd& saved_bytes) {
   ASSIGN_OR_RETURN(auto ends, CreateChannel(shared_memory_ ? kLocalRingBytes : kStreamRingBytes));
   if (staging_bytes != 0) {
     ASSIGN_OR_RETURN(ends.second.staging, StagingArea::CreateFile(staging_bytes));
   }
-  RETURN_IF_ERROR(LoadMemory(saved, ends.second));
+  RETURN_IF_ERROR(LoadMemory(saved, saved_bytes, ends.second));
   const MutexLock lock(mutex_);
   worker_end_ = std::move(ends.second);
   if (shared_memory_) {
@@ -97,7 +98,7 @@ void ClientLink::Bequeath(wire::Handover::Link& to) {
   to.set_parcels_received(bridge_->received().parcels);
 }
 
-wire::SavedChannel ClientLink::SaveChannel() {
+absl::StatusOr<wire::SavedChannel> ClientLink::SaveChannel(const Fd& bytes) {
   wire::SavedChannel saved;
   if (!bridge_) return saved;
   MutexLock lock(mutex_);
@@ -106,7 +107,7 @@ wire::SavedChannel ClientLink::SaveChannel() {
   // The worker's end of a bridge never changes.
   const ChannelHandle& end = *worker_end_;
   lock.Unlock();
-  SaveMemory(end, saved);
+  RETURN_IF_ERROR(SaveMemory(end, saved, bytes));
   return saved;
 }
 
@@ -227,7 +228,9 @@ absl::Status ClientLink::Rejoin(const Fd& connection, const Fd& old_connection,
   KeyedFds shared;
   wire::KeyedDescriptors batch;
   for (absl::StatusOr<Packet> packet; (packet = ReceivePacket(old_connection.get())).ok();) {
-    if (packet->fds.empty() || !batch.ParseFromString(packet->bytes)) break;
+    if (packet->fds.empty() || !batch.ParseFromString(packet->bytes) ||
+        batch.keys_size() != std::ssize(packet->fds))
+      break;
     if (!HasDescriptorsToSpare(packet->fds.back()))
       return absl::ResourceExhaustedError("the daemon has too many open files");
     worker::AddBatch(batch, packet->fds, shared);

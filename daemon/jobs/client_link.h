@@ -26,7 +26,8 @@ class ClientLink {
       : shared_memory_(shared_memory), grace_(grace), waker_(waker) {}
 
   // One of these three comes first.
-  absl::Status Open(size_t staging_bytes, const wire::SavedChannel& saved = {});
+  absl::Status Open(size_t staging_bytes, const wire::SavedChannel& saved = {},
+                    const Fd& saved_bytes = {});
   absl::Status Inherit(const wire::Handover::Link& from, pid_t client);
   // For a job that an earlier daemon has left on disk. One that has a bridge also needs Open().
   void ExpectBack(pid_t client);
@@ -45,7 +46,7 @@ class ClientLink {
   void Divert(const std::string& notice);
   void Undivert();
   // Each of these two after Divert().
-  wire::SavedChannel SaveChannel();
+  absl::StatusOr<wire::SavedChannel> SaveChannel(const Fd& bytes);
   void Bequeath(wire::Handover::Link& to);
   void AwaitNoticeHeard(Clock::time_point deadline);
 

@@ -139,6 +139,7 @@ absl::StatusOr<KeyedFds> RunningJob::RunErrand(wire::ToWorker errand, std::span<
   MutexLock lock(mutex_);
   // The clock's, so that no answer from before a restart can have it.
   errand_ = {worker::NowNs()};
+  status().errand = errand_.number;
   (errand.has_save() ? errand.mutable_save() : errand.mutable_restore())
       ->set_number(errand_.number);
   // A worker that has gone says why by its end.
@@ -157,11 +158,10 @@ absl::StatusOr<KeyedFds> RunningJob::RunErrand(wire::ToWorker errand, std::span<
 }
 
 void RunningJob::Proceed() {
-  wire::ToWorker message;
-  message.set_proceed(true);
   const MutexLock lock(mutex_);
   errand_ = {};
-  worker_->Send(message).IgnoreError();
+  status().errand = 0;
+  worker_->Wake();
 }
 
 std::optional<wire::FromWorker> RunningJob::Ask(const wire::ToWorker& question,

@@ -12,8 +12,8 @@ namespace fs = std::filesystem;
 
 constexpr uint32_t kManifestVersion = 1;
 constexpr char kManifest[] = "manifest";
-// It holds a job's rings and staging area.
-constexpr size_t kMaxManifestBytes = size_t{96} << 20;
+constexpr size_t kChannelFile = worker::kSavedFiles;
+constexpr size_t kMaxManifestBytes = size_t{4} << 20;
 constexpr uint64_t kMostReservedBytes = uint64_t{1} << 30;
 
 absl::Status SyncFile(const fs::path& path) {
@@ -42,15 +42,20 @@ bool SavedJob::HasManifest(const fs::path& folder) {
 }
 
 fs::path SavedJob::PathOf(size_t file) const {
-  return path() / (file < worker::kSavedFiles ? std::to_string(file) : kManifest);
+  return path() / (file <= kChannelFile ? std::to_string(file) : kManifest);
+}
+
+absl::StatusOr<Fd> SavedJob::OpenFile(size_t file, bool for_writing) const {
+  Fd opened(open(PathOf(file).c_str(),
+                 O_CLOEXEC | (for_writing ? O_WRONLY | O_CREAT | O_TRUNC : O_RDONLY), 0600));
+  if (!opened) return SystemError("cannot open ", PathOf(file).string());
+  return opened;
 }
 
 absl::StatusOr<std::vector<Fd>> SavedJob::OpenFiles(size_t count, bool for_writing) const {
-  std::vector<Fd> files;
+  std::vector<Fd> files(count);
   for (size_t i = 0; i < count; ++i) {
-    const int flags = O_CLOEXEC | (for_writing ? O_WRONLY | O_CREAT : O_RDONLY);
-    if (!files.emplace_back(open(PathOf(i).c_str(), flags, 0600)))
-      return SystemError("cannot open ", PathOf(i).string());
+    ASSIGN_OR_RETURN(files[i], OpenFile(i, for_writing));
   }
   return files;
 }
@@ -64,8 +69,22 @@ uint64_t SavedJob::DiskBytes() const {
   return bytes;
 }
 
-absl::Status SavedJob::WriteManifest(wire::Manifest manifest) const {
+absl::Status SavedJob::OpenLink(ClientLink& link, size_t staging_bytes,
+                                const wire::Manifest& manifest) const {
+  ASSIGN_OR_RETURN(const Fd bytes, OpenFile(kChannelFile, false));
+  return link.Open(staging_bytes, manifest.channel(), bytes);
+}
+
+absl::Status SavedJob::Complete(wire::JobRecord record, ClientLink& link, bool durable) const {
+  wire::Manifest manifest;
   manifest.set_version(kManifestVersion);
+  *manifest.mutable_job() = std::move(record);
+  ASSIGN_OR_RETURN(const Fd bytes, OpenFile(kChannelFile, true));
+  ASSIGN_OR_RETURN(*manifest.mutable_channel(), link.SaveChannel(bytes));
+  if (durable) {
+    for (size_t i = 0; i <= kChannelFile; ++i) RETURN_IF_ERROR(SyncFile(PathOf(i)));
+    RETURN_IF_ERROR(SyncFile(path().parent_path()));
+  }
   return WriteFileAtomically(path() / kManifest, WithDigest(manifest.SerializeAsString()), 0600);
 }
 
@@ -83,11 +102,6 @@ absl::StatusOr<wire::Manifest> SavedJob::ReadManifest() const {
 absl::Status SavedJob::RemoveManifest() const {
   if (unlink((path() / kManifest).c_str()) == 0) return SyncFile(path());
   return errno == ENOENT ? absl::OkStatus() : SystemError("cannot remove its manifest");
-}
-
-absl::Status SavedJob::Sync() const {
-  for (size_t i = 0; i < worker::kSavedFiles; ++i) RETURN_IF_ERROR(SyncFile(PathOf(i)));
-  return SyncFile(path().parent_path());
 }
 
 }  // namespace clutch::daemon

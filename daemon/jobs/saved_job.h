@@ -2,10 +2,11 @@
 // object, and the memory that it shares with its client.
 //
 //   0 to 8     what its worker wrote, which the daemon does not read
+//   9          the bytes in its rings, if a bridge has them
 //   manifest   what another daemon needs besides. Only a folder that has it is of use to one
 #pragma once
 
-#include "daemon/config/handover.pb.h"
+#include "daemon/jobs/client_link.h"
 #include "daemon/worker/abi/descriptors.h"
 #include "proto/base/files.h"
 
@@ -13,8 +14,7 @@ namespace clutch::daemon {
 
 class SavedJob {
  public:
-  // With the manifest, which is the last.
-  static constexpr size_t kFiles = worker::kSavedFiles + 1;
+  static constexpr size_t kFiles = worker::kSavedFiles + 2;
 
   static absl::StatusOr<std::shared_ptr<SavedJob>> Create(const std::filesystem::path& parent);
   explicit SavedJob(TemporaryFolder folder) : folder_(std::move(folder)) {}
@@ -27,11 +27,15 @@ class SavedJob {
   absl::StatusOr<std::vector<Fd>> OpenFiles(size_t count, bool for_writing) const;
   uint64_t DiskBytes() const;
 
-  absl::Status WriteManifest(wire::Manifest manifest) const;
+  // Adds what another daemon needs. The link must be diverted. A `durable` one outlasts the
+  // machine.
+  absl::Status Complete(wire::JobRecord record, ClientLink& link, bool durable) const;
   absl::StatusOr<wire::Manifest> ReadManifest() const;
+  // For a job with a bridge.
+  absl::Status OpenLink(ClientLink& link, size_t staging_bytes,
+                        const wire::Manifest& manifest) const;
   // Before the job goes on, so that no daemon can take it back to here.
   absl::Status RemoveManifest() const;
-  absl::Status Sync() const;
 
   const std::filesystem::path& path() const { return folder_.path(); }
   // Leaves the folder to the next daemon.
@@ -41,6 +45,7 @@ class SavedJob {
 
  private:
   std::filesystem::path PathOf(size_t file) const;
+  absl::StatusOr<Fd> OpenFile(size_t file, bool for_writing) const;
 
   TemporaryFolder folder_;
 };

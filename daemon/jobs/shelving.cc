@@ -8,11 +8,7 @@ namespace {
 constexpr std::chrono::seconds kTimeToHearNotice{3};
 
 absl::Status PutAway(Job& job, SavedJob& saved) {
-  RETURN_IF_ERROR(saved.Sync());
-  wire::Manifest manifest;
-  *manifest.mutable_job() = job.Record();
-  *manifest.mutable_channel() = job.link.SaveChannel();
-  RETURN_IF_ERROR(saved.WriteManifest(std::move(manifest)));
+  RETURN_IF_ERROR(saved.Complete(job.Record(), job.link, true));
   if (job.terms.shared_memory) RETURN_IF_ERROR(job.link.Deposit(saved.shared_memory));
   saved.Keep();
   return absl::OkStatus();
@@ -43,7 +39,7 @@ absl::Status Mover::Unshelve(const std::filesystem::path& folder) {
     ASSIGN_OR_RETURN(const wire::Manifest manifest, saved->ReadManifest());
     auto job = std::make_shared<Job>(manifest.job());
     if (!job->terms.shared_memory)
-      RETURN_IF_ERROR(job->link.Open(job->terms.staging_bytes.value_or(0), manifest.channel()));
+      RETURN_IF_ERROR(saved->OpenLink(job->link, job->terms.staging_bytes.value_or(0), manifest));
     return job;
   };
   const absl::StatusOr<std::shared_ptr<Job>> loaded = load();

@@ -144,10 +144,9 @@ Mover::Result Mover::Ship(Job& job, Departure& departure, const Courier& courier
 
   ASSIGN_OR_RETURN(const std::shared_ptr<SavedJob> saved, Save(*running, operation));
   const absl::Cleanup go_on = [&] { running->Proceed(); };
-  wire::Manifest manifest;
-  *manifest.mutable_job()->mutable_seats() = SeatsOf(job);
-  *manifest.mutable_channel() = job.link.SaveChannel();
-  RETURN_IF_ERROR(saved->WriteManifest(std::move(manifest)));
+  wire::JobRecord record;
+  *record.mutable_seats() = SeatsOf(job);
+  RETURN_IF_ERROR(saved->Complete(std::move(record), job.link, false));
   RETURN_IF_ERROR(SendFiles(*saved, courier, [&](uint64_t done, uint64_t total) {
     return operation.Tell("sending", done, total);
   }));
@@ -196,7 +195,7 @@ absl::Status Mover::Import(const Caller& caller, const Courier& courier) {
   ASSIGN_OR_RETURN(const wire::Manifest manifest, saved->ReadManifest());
   RETURN_IF_ERROR(saved->RemoveManifest());
   ASSIGN_OR_RETURN(const Seats seats, reseat(manifest.job().seats()));
-  RETURN_IF_ERROR(job->link.Open(staging_bytes, manifest.channel()));
+  RETURN_IF_ERROR(saved->OpenLink(job->link, staging_bytes, manifest));
   job->link.Divert("the job is arriving");
   RETURN_IF_ERROR(operation.Claim(*job, "moving"));
   jobs_.Add(job, std::move(slot), "arrived");

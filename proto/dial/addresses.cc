@@ -25,6 +25,12 @@ std::vector<std::string> ListInEnvironment(const char* name, const char* separat
 
 std::vector<std::string> ConfiguredAddresses() { return ListInEnvironment("CLUTCH_SERVERS"); }
 
+std::vector<std::string> AddressesForMoves() {
+  const std::vector<std::string> own = ConfiguredAddresses();
+  const std::vector<std::string> given = ListInEnvironment(kOtherServersVariable);
+  return own.size() == 1 && std::ranges::contains(given, own.front()) ? given : own;
+}
+
 std::vector<std::string> CredentialFiles() { return ListInEnvironment("CLUTCH_CREDENTIALS"); }
 
 absl::StatusOr<DeviceChoice> ConfiguredDevices() {

@@ -13,6 +13,10 @@ namespace clutch {
 // The entries of CLUTCH_SERVERS and of CLUTCH_CREDENTIALS.
 std::vector<std::string> ConfiguredAddresses();
 std::vector<std::string> CredentialFiles();
+// Those that a job can move to: also the ones that `clutch run --wait` was given, and did not
+// choose.
+std::vector<std::string> AddressesForMoves();
+inline constexpr char kOtherServersVariable[] = "CLUTCH_WAITED_AT";
 
 // What CLUTCH_DEVICES says. With neither, it is all of them.
 struct DeviceChoice {

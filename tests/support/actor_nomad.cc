@@ -38,9 +38,9 @@ class Belongings {
   Belongings() {
     const cl_buffer_region range = {4096, 4096};
     part_ = gpu_.Upload(Words(4096)).createSubBuffer(0, CL_BUFFER_CREATE_TYPE_REGION, &range);
-    Words pixels = Iota(16, 3);
-    image_ = cl::Image2D(gpu_.context, CL_MEM_COPY_HOST_PTR, {CL_R, CL_UNSIGNED_INT32}, 4, 4, 0,
-                         pixels.data());
+    Words pixels = Iota(kImageWidth * kImageHeight, 7 - kImageWidth);
+    image_ = cl::Image2D(gpu_.context, CL_MEM_COPY_HOST_PTR, {CL_R, CL_UNSIGNED_INT32}, kImageWidth,
+                         kImageHeight, 0, pixels.data());
     sampling_.setArg(0, sampled_);
     sampling_.setArg(1, image_);
     sampling_.setArg(2, sampler_);
@@ -73,6 +73,10 @@ class Belongings {
     void* own = gpu_.queue.enqueueMapBuffer(wrapped_, CL_TRUE, CL_MAP_READ, 0, own_.size() * 4);
     Expect(own == own_.data() && own_ == Iota(own_.size(), uses_));
     gpu_.queue.enqueueUnmapMemObject(wrapped_, own);
+    Words pixels(kImageWidth * kImageHeight);
+    gpu_.queue.enqueueReadImage(image_, CL_TRUE, {}, {kImageWidth, kImageHeight, 1}, 0, 0,
+                                pixels.data());
+    Expect(pixels == Iota(pixels.size(), 7 - kImageWidth));
     // A kernel object that is new.
     gpu_.Launch("add", large_, 1);
     Expect(gpu_.Download(large_) == Iota(kLargeWords, uses_));
@@ -82,6 +86,9 @@ class Belongings {
   }
 
  private:
+  // Both are copied in several chunks.
+  static constexpr cl_uint kImageWidth = 1000;
+  static constexpr size_t kImageHeight = 1100;
   static constexpr size_t kLargeWords = (size_t{5} << 18) + 64;
 
   void Leave() {

@@ -67,6 +67,8 @@ struct StatusPage {
   std::atomic<uint64_t> evicting_devices;
   // They get no new context.
   std::atomic<uint64_t> drained_devices;
+  // The number of the latest errand, until that is over or called off.
+  std::atomic<uint64_t> errand;
 
   // Written by the worker.
   alignas(128) std::atomic<uint64_t> memory_bytes;

@@ -25,6 +25,16 @@ struct Chunk {
   absl::Status result;
 };
 
+// Its extent, and the last axis that it has.
+std::pair<std::array<size_t, 3>, size_t> ShapeOf(const wire::CreateImage& image) {
+  std::array<size_t, 3> extent = {1, 1, 1};
+  size_t axes = 0;
+  for (const uint64_t count : {image.width(), image.height(), image.depth(), image.array_size()}) {
+    if (count != 0 && axes < extent.size()) extent[axes++] = count;
+  }
+  return {extent, std::max<size_t>(axes, 1) - 1};
+}
+
 absl::Status Transfer(const gpu::Queue& queue, const Chunk& chunk, char* host, bool to_host) {
   const cl_icd_dispatch& api = queue.api();
   const Memory& memory = *chunk.copy->memory;
@@ -37,14 +47,13 @@ absl::Status Transfer(const gpu::Queue& queue, const Chunk& chunk, char* host, b
   };
   cl_int code = CL_SUCCESS;
   if (const auto* image = std::get_if<wire::CreateImage>(&memory.record)) {
-    const size_t origin[3] = {};
-    size_t extent[3] = {1, 1, 1};
-    size_t axes = 0;
-    for (const uint64_t count :
-         {image->width(), image->height(), image->depth(), image->array_size()}) {
-      if (count != 0 && axes < std::size(extent)) extent[axes++] = count;
-    }
-    code = enqueue(api.clEnqueueReadImage, api.clEnqueueWriteImage, origin, extent, 0, 0);
+    auto [extent, axis] = ShapeOf(*image);
+    const size_t layer_bytes = memory.bytes / extent[axis];
+    std::array<size_t, 3> origin = {};
+    origin[axis] = chunk.offset / layer_bytes;
+    extent[axis] = chunk.bytes / layer_bytes;
+    code = enqueue(api.clEnqueueReadImage, api.clEnqueueWriteImage, origin.data(), extent.data(), 0,
+                   0);
   } else {
     code = enqueue(api.clEnqueueReadBuffer, api.clEnqueueWriteBuffer, chunk.offset, chunk.bytes);
   }
@@ -60,11 +69,13 @@ absl::Status CopyChunk(const gpu::Queue& queue, const Chunk& chunk, char* stagin
                        bool to_host) {
   const ContentsCopy& copy = *chunk.copy;
   char* const host = copy.file == nullptr ? copy.host.get() + chunk.offset : nullptr;
-  const bool is_image = copy.memory->pixel_bytes != 0;
-  if (host != nullptr && (!pinned || is_image)) return Transfer(queue, chunk, host, to_host);
+  const bool fits = chunk.bytes <= kChunkBytes;
+  if (host != nullptr && (!pinned || !fits)) return Transfer(queue, chunk, host, to_host);
+  // The chunk that failed has the cause.
+  if (host == nullptr && copy.file->failed()) return absl::OkStatus();
 
-  const std::shared_ptr<char> whole = is_image ? AllocateContents(chunk.bytes) : nullptr;
-  char* const passing = is_image ? whole.get() : staging;
+  const std::shared_ptr<char> larger = fits ? nullptr : AllocateContents(chunk.bytes);
+  char* const passing = fits ? staging : larger.get();
   if (passing == nullptr) return absl::ResourceExhaustedError("the host has no memory for it");
   if (to_host) RETURN_IF_ERROR(Transfer(queue, chunk, passing, true));
   if (host != nullptr) {
@@ -108,7 +119,7 @@ void CopyOfOneContext(std::span<ContentsCopy> copies, bool to_host) {
   for (ContentsCopy& copy : copies) {
     copy.result.Update(queue.status());
     const uint64_t bytes = copy.result.ok() ? copy.memory->bytes : 0;
-    const size_t step = copy.memory->pixel_bytes != 0 ? bytes : kChunkBytes;
+    const size_t step = ChunkBytesOf(*copy.memory);
     for (size_t at = 0; at < bytes; at += step)
       chunks.push_back({&copy, at, std::min(step, bytes - at)});
     total += bytes;
@@ -124,6 +135,14 @@ void CopyOfOneContext(std::span<ContentsCopy> copies, bool to_host) {
 }
 
 }  // namespace
+
+size_t ChunkBytesOf(const Memory& memory) {
+  const auto* image = std::get_if<wire::CreateImage>(&memory.record);
+  if (image == nullptr) return kChunkBytes;
+  const auto [extent, axis] = ShapeOf(*image);
+  const size_t layer_bytes = memory.bytes / extent[axis];
+  return layer_bytes * std::max<size_t>(kChunkBytes / layer_bytes, 1);
+}
 
 std::shared_ptr<char> AllocateContents(uint64_t bytes) {
   // A process can have only so many mappings.

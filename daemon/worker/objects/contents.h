@@ -9,6 +9,9 @@ namespace clutch::worker {
 // Null if the host has no memory for it.
 std::shared_ptr<char> AllocateContents(uint64_t bytes);
 
+// How much of the object is copied at a time. For an image, that is whole rows or slices.
+size_t ChunkBytesOf(const Memory& memory);
+
 struct ContentsCopy {
   // With a handle.
   Memory* memory;

@@ -6,22 +6,21 @@
 namespace clutch::worker {
 
 absl::Status ContentsFile::Copy(uint64_t offset, std::span<char> bytes, bool to_file) {
-  while (!bytes.empty()) {
-    const std::span<char> unit = bytes.first(std::min(bytes.size(), kUnitBytes));
-    for (std::span<char> rest = unit; !rest.empty();) {
-      const uint64_t index = offset / kUnitBytes;
-      const int stripe = stripes_[index % stripes_.size()].get();
-      const uint64_t at = index / stripes_.size() * kUnitBytes + offset % kUnitBytes;
-      const std::span<char> part = rest.first(std::min(rest.size(), kUnitBytes - at % kUnitBytes));
-      RETURN_IF_ERROR(to_file ? WriteAt(stripe, part, at) : ReadAt(stripe, part, at));
-      rest = rest.subspan(part.size());
-      offset += part.size();
-    }
-    digest_ += Digest::Of(unit, offset).low;
-    copied_bytes_ += unit.size();
-    bytes = bytes.subspan(unit.size());
+  absl::Status copied;
+  if (page_.errand != errand_) copied = absl::AbortedError("it was called off");
+  for (std::span<char> rest = bytes; !rest.empty() && copied.ok();) {
+    const uint64_t unit = offset / kUnitBytes;
+    const int stripe = stripes_[unit % stripes_.size()].get();
+    const uint64_t at = unit / stripes_.size() * kUnitBytes + offset % kUnitBytes;
+    const std::span<char> part = rest.first(std::min(rest.size(), kUnitBytes - at % kUnitBytes));
+    copied = to_file ? WriteAt(stripe, part, at) : ReadAt(stripe, part, at);
+    rest = rest.subspan(part.size());
+    offset += part.size();
   }
-  return absl::OkStatus();
+  if (!copied.ok()) failed_ = true;
+  digest_ += Digest::Of(bytes, offset).low;
+  page_.copied_bytes += bytes.size();
+  return copied;
 }
 
 }  // namespace clutch::worker

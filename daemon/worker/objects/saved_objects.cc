@@ -101,7 +101,7 @@ absl::StatusOr<uint64_t> CopySavedContents(const wire::SavedWorker& saved, const
     if (!to_file) memory->first_contents.reset();
     if (!memory->parent) roots[IdOf(*memory)] = memory;
   }
-  ContentsFile file(stripes, page.copied_bytes);
+  ContentsFile file(stripes, page);
   std::vector<ContentsCopy> copies;
   uint64_t total = 0;
   for (const uint64_t id : saved.contents()) {
@@ -114,7 +114,10 @@ absl::StatusOr<uint64_t> CopySavedContents(const wire::SavedWorker& saved, const
   for (const ContentsCopy& copy : copies) {
     const Memory& memory = *copy.memory;
     if (char* const bytes = BytesOnHost(memory)) {
-      RETURN_IF_ERROR(file.Copy(copy.file_offset, {bytes, memory.bytes}, to_file));
+      const size_t step = ChunkBytesOf(memory);
+      for (size_t at = 0; at < memory.bytes; at += step)
+        RETURN_IF_ERROR(file.Copy(copy.file_offset + at,
+                                  {bytes + at, std::min(step, memory.bytes - at)}, to_file));
     } else if (memory.clearing) {
       Context& context = *memory.context;
       RETURN_IF_ERROR(memory.clearing->Start(context, context.devices.front()->handle));

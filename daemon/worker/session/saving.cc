@@ -45,28 +45,30 @@ absl::Status Session::TakeUp(const wire::SavedWorker& saved) {
   return absl::OkStatus();
 }
 
-absl::Status Session::Save() {
-  const Errand errand = {errand_->terms, std::move(errand_->files)};
-  const uint64_t number = errand.terms.number();
-  const auto called_off = [&] { return !errand_ || errand_->terms.number() != number; };
+absl::Status Session::Proceed(const Errand& errand, const wire::SavedWorker& saved) {
+  RETURN_IF_ERROR(Await([&] { return IsOver(errand); }));
+  daemon_.status().contents_bytes = daemon_.status().copied_bytes = 0;
+  channel_.Resume();
+  return TakeUp(saved);
+}
+
+absl::Status Session::Save(const Errand& errand) {
   wire::SavedWorker saved;
   for (auto& held : pacer_.TakeAll()) *saved.add_unsubmitted() = std::move(held);
   absl::Status result = CheckSavable(objects_, journal_);
   RETURN_IF_ERROR(Await([&] {
-    return !result.ok() || called_off() ||
+    return !result.ok() || IsOver(errand) ||
            (lanes_.idle() && builder_.idle() && channel_.backlog_bytes() == 0);
   }));
-  if (called_off()) return TakeUp(saved);
-
+  if (!result.ok() || IsOver(errand)) {
+    RETURN_IF_ERROR(Report(errand.terms.number(), result));
+    return TakeUp(saved);
+  }
   channel_.Suspend();
-  if (result.ok()) result = lanes_.CallDriver([&] { return WriteState(saved, errand); });
-  if (result.ok()) result = SendDescriptors(number);
-  RETURN_IF_ERROR(Report(number, result));
-  if (!result.ok()) errand_.reset();
-  RETURN_IF_ERROR(Await(called_off));
-  daemon_.status().contents_bytes = daemon_.status().copied_bytes = 0;
-  channel_.Resume();
-  return TakeUp(saved);
+  result = lanes_.CallDriver([&] { return WriteState(saved, errand); });
+  if (result.ok()) result = SendDescriptors(errand.terms.number());
+  RETURN_IF_ERROR(Report(errand.terms.number(), result));
+  return Proceed(errand, saved);
 }
 
 absl::Status Session::WriteState(wire::SavedWorker& saved, const Errand& errand) {
@@ -107,16 +109,13 @@ absl::Status Session::SendDescriptors(uint64_t errand) {
 
 absl::Status Session::Restore() {
   channel_.Suspend();
-  RETURN_IF_ERROR(Await([this] { return errand_.has_value(); }));
-  const Errand errand = {errand_->terms, std::move(errand_->files)};
+  RETURN_IF_ERROR(Await([this] { return !errands_.empty(); }));
+  const Errand errand = std::move(errands_.front());
+  errands_.pop_front();
   ASSIGN_OR_RETURN(const wire::SavedWorker saved, ReadState(errand.files));
   RETURN_IF_ERROR(Rebuild(saved, std::span(errand.files).subspan(1)));
   RETURN_IF_ERROR(Report(errand.terms.number(), absl::OkStatus()));
-  RETURN_IF_ERROR(
-      Await([&] { return !errand_ || errand_->terms.number() != errand.terms.number(); }));
-  daemon_.status().contents_bytes = daemon_.status().copied_bytes = 0;
-  channel_.Resume();
-  return TakeUp(saved);
+  return Proceed(errand, saved);
 }
 
 absl::Status Session::Repeat(const wire::SavedWorker::Step& step) {

@@ -84,11 +84,12 @@ Session::Session(std::vector<Device> devices, Channel channel, DaemonLink& daemo
 absl::Status Session::Run() {
   absl::StatusOr<bool> open = true;
   while (open.value_or(false)) {
-    if (!errand_) {
+    if (errands_.empty()) {
       open = Step(true);
-    } else if (absl::Status saved = Save(); !saved.ok()) {
-      open = std::move(saved);
+      continue;
     }
+    if (absl::Status saved = Save(errands_.front()); !saved.ok()) open = std::move(saved);
+    errands_.pop_front();
   }
   return absl::IsCancelled(open.status()) ? absl::OkStatus() : open.status();
 }
@@ -400,13 +401,11 @@ void Session::AnswerDaemon(FromDaemon& received) {
       return;
     case wire::ToWorker::kSave:
     case wire::ToWorker::kRestore:
-      errand_ = {question.has_save() ? question.save() : question.restore(),
-                 std::move(received.fds)};
+      errands_.push_back(
+          {question.has_save() ? question.save() : question.restore(), std::move(received.fds)});
       return;
     case wire::ToWorker::kDescriptors:
       return AddBatch(question.descriptors(), received.fds, channel_.in().descriptors());
-    case wire::ToWorker::kProceed:
-      return errand_.reset();
     default:
       return;
   }

@@ -22,19 +22,24 @@ class Session {
   absl::Status Run();
 
  private:
-  // What the daemon has asked for, until it says to proceed.
+  // A save or a restore that the daemon has asked for.
   struct Errand {
     wire::Errand terms;
     std::vector<Fd> files;
   };
 
   // In saving.cc.
-  absl::Status Save();
+  absl::Status Save(const Errand& errand);
   absl::Status WriteState(wire::SavedWorker& saved, const Errand& errand);
   absl::Status SendDescriptors(uint64_t errand);
   absl::Status Rebuild(const wire::SavedWorker& saved, std::span<const Fd> stripes);
   absl::Status Repeat(const wire::SavedWorker::Step& step);
   absl::Status Report(uint64_t errand, const absl::Status& result);
+  bool IsOver(const Errand& errand) const {
+    return daemon_.status().errand != errand.terms.number();
+  }
+  // Waits for that, and goes back to the channel.
+  absl::Status Proceed(const Errand& errand, const wire::SavedWorker& saved);
   absl::Status TakeUp(const wire::SavedWorker& saved);
 
   // One round of all that follows, with a wait if there was nothing to do. False once the client
@@ -76,7 +81,7 @@ class Session {
   Builder builder_;
   Spinner spinner_;
   DriverThreads driver_threads_;
-  std::optional<Errand> errand_;
+  std::deque<Errand> errands_;
   absl::Status last_build_;
   std::chrono::microseconds nap_{};
   bool has_gpu_ = false;

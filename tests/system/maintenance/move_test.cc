@@ -87,7 +87,12 @@ TEST_F(Move, MemoryThatIsOnTheHostMovesToo) {
 TEST_F(Move, ADrainMovesWhatItCanListsTheRestAndIsUndone) {
   ASSERT_TRUE(StartOn(*this) && StartOn(other));
   Program local(Actor({"notebook", "2"}));
-  Program remote(WithBoth(Actor({"notebook", "2"}), other.port));
+  Command waiting = WithBoth(Actor({"notebook", "2"}), other.port);
+  // The other has no room for it yet, but remains one of its servers.
+  waiting.arguments.insert(waiting.arguments.begin() + 2,
+                           {"--wait", "--device", "1", "--memory", "2MiB"});
+  ASSERT_TRUE(Says(other.Clutch({"drain", "--device", "1"}), 0, "Device 1 is drained."));
+  Program remote(waiting);
   Process pinned(Actor({"hold_svm", "1"}));
   ASSERT_TRUE(pinned.Await("holding"));
   const auto states = [&] {
