@@ -303,7 +303,7 @@ class Daemon {
                       c.tls_key, c.tls_client_authority);
     };
     if (fixed(*config) != fixed(*settings_.Get()))
-      Log("sandbox, socket_group, metrics_listen, turns and [tls] change only at a restart");
+      Log("sandbox, socket_group, metrics_listen, turns and [tls] change only at `clutch restart`");
     settings_.Replace(*std::move(config));
     watchdog_loop_.Wake();
     pool_loop_.Wake();

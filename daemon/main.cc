@@ -32,7 +32,8 @@ int main(int argc, char** argv) try {
                  "The unix socket (a user's default: clutch.sock in the state folder)")
       ->type_name("PATH")
       ->capture_default_str();
-  app.add_option("--state-dir", options.state_dir, "Keys, credentials and build caches")
+  app.add_option("--state-dir", options.state_dir,
+                 "Keys, credentials, build caches and paused jobs")
       ->type_name("DIR")
       ->capture_default_str();
   app.add_option("--config", options.config, "Settings in TOML; SIGHUP reloads them")

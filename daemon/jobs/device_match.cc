@@ -35,11 +35,9 @@ struct Query {
 // The likeliest differences come first.
 constexpr Query kQueries[] = {
     QUERY(CL_DEVICE_TYPE, kLayout),
-    QUERY(CL_DEVICE_VENDOR_ID, kTrait),
     QUERY(CL_DEVICE_NAME, kTrait, true),
     QUERY(CL_DEVICE_VENDOR, kTrait, true),
     QUERY(CL_DEVICE_MAX_COMPUTE_UNITS, kTrait),
-    QUERY(CL_DEVICE_MAX_CLOCK_FREQUENCY, kIgnored),
     QUERY(CL_DEVICE_GLOBAL_MEM_SIZE, kAtLeast),
     QUERY(CL_DEVICE_MAX_MEM_ALLOC_SIZE, kAtLeast),
     QUERY(CL_DEVICE_VERSION, kVersion),
@@ -85,7 +83,9 @@ constexpr Query kQueries[] = {
     QUERY(CL_DEVICE_EXTENSIONS_WITH_VERSION, kIgnored),
     QUERY(CL_DEVICE_ILS_WITH_VERSION, kIgnored),
     QUERY(CL_DEVICE_BUILT_IN_KERNELS_WITH_VERSION, kIgnored),
-    // No other card or driver could keep these.
+    // No other card or driver could keep these. PoCL gives each device a vendor id of its own.
+    QUERY(CL_DEVICE_VENDOR_ID, kIgnored),
+    QUERY(CL_DEVICE_MAX_CLOCK_FREQUENCY, kIgnored),
     QUERY(CL_DRIVER_VERSION, kIgnored),
     QUERY(CL_DEVICE_LATEST_CONFORMANCE_VERSION_PASSED, kIgnored),
     QUERY(CL_DEVICE_UUID_KHR, kIgnored),

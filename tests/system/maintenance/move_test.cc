@@ -100,7 +100,7 @@ TEST_F(Move, ADrainMovesWhatItCanListsTheRestAndIsUndone) {
     return Strings{devices[0].at("state"), devices[1].at("state")};
   };
   EXPECT_TRUE(
-      Refuses({"drain", "--device", "1"}, "cannot move job 3: it has shared virtual memory"));
+      Refuses({"drain", "--device", "1"}, "cannot move job 4: it has shared virtual memory"));
   ASSERT_TRUE(Does({"restart"}));
   EXPECT_EQ(states(), (Strings{"draining", "ready"}));
   EXPECT_TRUE(Refuses({"move", "1", "--device", "1"}, "device 1 is drained"));
@@ -109,7 +109,7 @@ TEST_F(Move, ADrainMovesWhatItCanListsTheRestAndIsUndone) {
   EXPECT_EQ(Query({"ps", "--all"})["jobs"].back().at("devices"), Json::array({2}));
   EXPECT_EQ(states(), (Strings{"drained", "ready"}));
 
-  EXPECT_TRUE(Refuses({"drain"}, "Job 2 has moved to " + AddressAt(other.port)));
+  EXPECT_TRUE(Refuses({"drain"}, "Job 3 has moved to " + AddressAt(other.port)));
   EXPECT_THAT(RunToEnd(Solve()).errors, HasSubstr("the daemon is drained"));
   ASSERT_TRUE(Does({"pause", "1"}));
   EXPECT_TRUE(Does({"drain"}, "The daemon is drained."));
