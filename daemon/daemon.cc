@@ -15,7 +15,7 @@
 #include "daemon/rpc/local_listener.h"
 #include "daemon/rpc/metrics.h"
 #include "daemon/rpc/tls_listener.h"
-#include "daemon/succession.h"
+#include "daemon/trials.h"
 #include "gpu-backend/opencl/driver.h"
 #include "proto/base/text.h"
 #include "proto/base/units.h"
@@ -65,12 +65,7 @@ class Daemon {
   absl::Status StandTrial(const std::string& config_text) {
     RETURN_IF_ERROR(FindDevices());
     const std::shared_ptr<const Inventory> inventory = hardware_.inventory();
-    if (inherited_.keeps_probes() && inventory->catalog.fingerprint() != inherited_.fingerprint())
-      return absl::FailedPreconditionError(
-          "its devices are not those that the jobs run on; pause those first");
-    if (inventory->devices.empty() && inherited_.has_devices())
-      return absl::FailedPreconditionError("it finds no device: " + inventory->problems.front());
-    if (inherited_.keeps_probes()) RETURN_IF_ERROR(TryWorker(launcher_, *inventory));
+    RETURN_IF_ERROR(Trials::CheckDevices(inherited_, *inventory, launcher_));
     const std::shared_ptr<const Config> config = settings_.Get();
     ASSIGN_OR_RETURN(const auto authority, Authority::Open(state_, *config));
     if (!options_.listen.empty()) {
@@ -100,7 +95,7 @@ class Daemon {
                          pool_.Expect(tenant);
                          pool_loop_.Wake();
                        },
-                       std::bind_front(&Daemon::PrepareRestart, this),
+                       std::bind_front(&Daemon::AskForRestart, this),
                        inherited_.restarts()};
     const absl::StatusOr<std::shared_ptr<void>> metrics = StartMetrics();
     // After a restart, that is no reason to end jobs.
@@ -128,7 +123,8 @@ class Daemon {
     for (int signal = 0; signal != SIGTERM && signal != SIGINT;) {
       signal = TEMP_FAILURE_RETRY(sigwaitinfo(&signals, nullptr));
       if (signal == SIGHUP) Reload();
-      if (signal == kRestartSignal) Restart(*local, remote.get());
+      if (auto passed = signal == kRestartSignal ? trials_.Passed() : std::nullopt)
+        Restart(*std::move(passed), *local, remote.get());
     }
     local->ReportNotServing();
     if (remote) remote->ReportNotServing();
@@ -159,54 +155,16 @@ class Daemon {
     pool_.Expect(UserName(geteuid()), succession_.is_restart() ? 500ms : 0ms);
   }
 
-  // Whether jobs run, and so the drivers must be taken to be as they were.
-  absl::Status DescribeDevices(wire::Handover& to) {
-    const std::shared_ptr<const Inventory> inventory = hardware_.inventory();
-    to.set_fingerprint(inventory->catalog.fingerprint());
-    to.set_has_devices(!inventory->devices.empty());
-    const RunningJobs running = jobs_.Running();
-    if (!running.empty()) {
-      to.set_keeps_probes(true);
-      *to.mutable_probes() = {inventory->probes.begin(), inventory->probes.end()};
-    }
-    for (const auto& job : running) {
-      if (job->inventory->catalog.fingerprint() != to.fingerprint())
-        return absl::FailedPreconditionError(absl::StrCat(
-            "the devices have changed since job ", job->terms.id, " started; pause it first"));
-    }
-    return absl::OkStatus();
-  }
-
-  absl::Status PrepareRestart(const Watcher& watcher) {
-    const std::unique_lock one_at_a_time(trial_mutex_, std::try_to_lock);
+  absl::Status AskForRestart(const Watcher& watcher) {
     if (options_.is_private)
       return absl::FailedPreconditionError("a private daemon does not restart");
-    if (!one_at_a_time || next_ || draining_)
-      return absl::FailedPreconditionError("the daemon is restarting or stopping already");
-    wire::Handover terms;
-    terms.set_metrics_listen(metrics_listen_);
-    RETURN_IF_ERROR(DescribeDevices(terms));
-    wire::Stage stage;
-    stage.set_doing("trying the installed version");
-    absl::StatusOr<wire::Handover> tried =
-        succession_.Try(std::move(terms), [&] { return !draining_ && watcher(stage); });
-    if (!tried.ok()) {
-      const std::string why =
-          "the daemon stays as it is, since the installed version cannot start: " +
-          Message(tried.status());
-      Log(why);
-      return absl::FailedPreconditionError(Printable(why, 2048));
-    }
-    next_ = *std::move(tried);
+    RETURN_IF_ERROR(trials_.Run(metrics_listen_, watcher));
     kill(getpid(), kRestartSignal);
     return absl::OkStatus();
   }
 
   // Until the jobs are frozen, they notice nothing.
-  void Restart(LocalListener& local, TlsListener* remote) {
-    const std::scoped_lock tried(trial_mutex_);
-    if (!next_) return;
-    wire::Handover handover = *next_;
+  [[noreturn]] void Restart(wire::Handover handover, LocalListener& local, TlsListener* remote) {
     mover_.Close("the daemon is restarting");
     for (Loop* loop : {&pool_loop_, &upkeep_loop_}) loop->Stop();
     pool_.Clear();
@@ -216,7 +174,8 @@ class Daemon {
     jobs_.Close();
     // For the replies that are on their way.
     std::this_thread::sleep_for(20ms);
-    DescribeDevices(handover).IgnoreError();
+    // A job may have started since the trial.
+    trials_.DescribeDevices(handover).IgnoreError();
     handover.set_restarts(inherited_.restarts() + 1);
     handover.set_drained_devices(settings_.drained_devices);
     StopLoops();
@@ -355,6 +314,7 @@ class Daemon {
   WaitingLine line_{settings_, hardware_, jobs_, placement_};
   Mover mover_{settings_, hardware_,  pool_,
                jobs_,     placement_, options_.is_private ? "" : state_.path() / "paused"};
+  Trials trials_{succession_, hardware_, jobs_};
   Arbiter arbiter_;
   Watchdog watchdog_;
   Loop arbiter_loop_;
@@ -363,9 +323,6 @@ class Daemon {
   Loop upkeep_loop_;
   Every cache_check_{3s};
   std::atomic<bool> draining_ = false;
-  // Guards what the new version has answered.
-  std::mutex trial_mutex_;
-  std::optional<wire::Handover> next_;
   // Tenants whose caches may have grown.
   Mutex active_mutex_;
   std::set<std::string> active_tenants_ ABSL_GUARDED_BY(active_mutex_);

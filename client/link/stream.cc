@@ -91,7 +91,11 @@ void CarryStream(Home home, const wire::OpenRequest& request, Bridge& bridge, co
     AwaitReadable(program.get(), kForever);
     bridge.Close();
   });
-  const std::string cause = AttachUntilEnd(home, request, bridge, program);
+  const std::string first_ticket = home.job.ticket();
+  std::string cause = AttachUntilEnd(home, request, bridge, program);
+  if (home.job.ticket() != first_ticket)
+    absl::StrAppend(&cause, " (it had moved, and was job ", home.job.job(), " on ",
+                    home.server.address(), ")");
   SendPacket(program.get(), cause).IgnoreError();
   shutdown(program.get(), SHUT_RDWR);
 }

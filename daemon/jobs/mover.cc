@@ -123,7 +123,11 @@ absl::Status Mover::Restore(Job& job, Successor successor, const SavedJob& saved
       job.Assign(std::move(successor.worker), successor.inventory, settings_, assignment));
   jobs_.NoteChange(job);
   absl::Cleanup dismiss = [&] { job.Dismiss(running); };
-  const worker::StatusPage& page = running->status();
+  worker::StatusPage& page = running->status();
+  // Also those where it has no context just now.
+  for (const wire::Seat& seat : seats) {
+    if (seat.used()) page.devices |= worker::BitOf(seat.device());
+  }
   const auto goes_on = [&] {
     return operation.Tell(page.ask.number != 0       ? "waiting for room on the device"
                           : page.contents_bytes == 0 ? "making its objects"

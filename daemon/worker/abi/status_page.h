@@ -65,7 +65,7 @@ struct StatusPage {
   std::atomic<bool> rationed;
   std::atomic<uint64_t> reviewed_ask;
   std::atomic<uint64_t> evicting_devices;
-  // They get no new context.
+  // The job may not come to these.
   std::atomic<uint64_t> drained_devices;
   // The number of the latest errand, until that is over or called off.
   std::atomic<uint64_t> errand;

@@ -80,6 +80,23 @@ Created<Program> IdleProgram(uint64_t id, const Scope& scope) {
   return program;
 }
 
+// The kernel of that name, or with none all of them.
+absl::Status Describe(Program& program, const std::string* name, wire::ProgramState& state) {
+  std::vector<const Device*> devices = DescribeBuilds(program, state);
+  // Built-in kernels need no build, and on some drivers neither do binaries.
+  if (devices.empty()) devices = ProgramDevices(program.handle, *program.context);
+  std::erase(devices, nullptr);
+  if (name != nullptr) {
+    ASSIGN_OR_RETURN(const gpu::Kernel kernel, NewKernel(program, *name));
+    RETURN_IF_ERROR(
+        DescribeKernel(kernel.get(), devices, program.context->version, *state.add_kernels()));
+  } else {
+    RETURN_IF_ERROR(ListKernels(program, devices, state));
+  }
+  Remember(state, program);
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 absl::StatusOr<gpu::Program> ProgramFromSource(const Context& context, const std::string& source) {
@@ -102,24 +119,17 @@ Created<Program> Create(const wire::CreateProgram& request, Scope& scope) {
 
 absl::Status Handle(const wire::DescribeKernels& request, Scope& scope) {
   ASSIGN_OR_RETURN(const auto program, IdleProgram(request.program(), scope));
-  wire::ProgramState& state = *scope.answer.mutable_program();
-  std::vector<const Device*> devices = DescribeBuilds(*program, state);
-  // Built-in kernels need no build, and on some drivers neither do binaries.
-  if (devices.empty()) devices = ProgramDevices(program->handle, *program->context);
-  std::erase(devices, nullptr);
-  if (request.has_name()) {
-    ASSIGN_OR_RETURN(const gpu::Kernel kernel, NewKernel(*program, request.name()));
-    RETURN_IF_ERROR(
-        DescribeKernel(kernel.get(), devices, program->context->version, *state.add_kernels()));
-  } else {
-    RETURN_IF_ERROR(ListKernels(*program, devices, state));
-  }
-  Remember(state, *program);
-  return absl::OkStatus();
+  return Describe(*program, request.has_name() ? &request.name() : nullptr,
+                  *scope.answer.mutable_program());
 }
 
 Created<Kernel> Create(const wire::CreateKernel& request, Scope& scope) {
   ASSIGN_OR_RETURN(const auto program, IdleProgram(request.program(), scope));
+  if (!program->parameters.contains(request.name())) {
+    // The client may have its description from an earlier worker.
+    wire::ProgramState unasked;
+    RETURN_IF_ERROR(Describe(*program, &request.name(), unasked));
+  }
   const auto parameters = program->parameters.find(request.name());
   if (parameters == program->parameters.end())
     return gpu::Check(CL_INVALID_KERNEL_NAME, "clCreateKernel");

@@ -20,7 +20,8 @@ Created<Context> Create(const wire::CreateContext& request, Scope& scope) {
   std::vector<cl_device_id> handles;
   for (const uint64_t id : request.devices()) {
     ASSIGN_OR_RETURN(const auto device, scope.objects.Get<Device>(id));
-    if (scope.daemon.status().drained_devices & device->bit)
+    if (const StatusPage& page = scope.daemon.status();
+        page.drained_devices & ~page.devices & device->bit)
       return gpu::ClError(CL_DEVICE_NOT_AVAILABLE, "the device is drained");
     if (std::ranges::any_of(context->devices, [&](const auto& other) {
           return other != device && other->handle == device->handle;

@@ -9,7 +9,6 @@ namespace {
 
 // Whether nothing of an earlier step of the program is left after the build.
 bool Supersedes(const wire::Build& build, const Journal::Step& earlier) {
-  if (earlier.kind == wire::Call::kDescribeKernels) return true;
   wire::Call call;
   return earlier.kind == wire::Call::kBuild && call.ParseFromString(earlier.call) &&
          call.build().step() != wire::Build::LINK &&
@@ -72,9 +71,6 @@ void Journal::Record(const wire::Call& call, const wire::Answer& answer, std::ve
       break;
     case wire::Call::kSpecialize:
       Add(call, call.specialize().program(), {});
-      break;
-    case wire::Call::kDescribeKernels:
-      Add(call, call.describe_kernels().program(), {});
       break;
     case wire::Call::kBuild:
       RecordBuild(call);
