@@ -213,8 +213,9 @@ absl::Status ClientLink::Deposit(const KeyedFds& shared) {
   for (const int fd : worker_end_->Descriptors()) all.emplace_back(kWorkerEndKey, fd);
   RETURN_IF_ERROR(SendPacket(connection_.get(), kAwayNotice));
   RETURN_IF_ERROR(worker::SendInBatches(
-      all, [&](const wire::KeyedDescriptors& batch, std::span<const int> fds) REQUIRES_LOCK(
-               mutex_) { return SendPacket(connection_.get(), batch.SerializeAsString(), fds); }));
+      all, [to = connection_.get()](const wire::KeyedDescriptors& batch, std::span<const int> fds) {
+        return SendPacket(to, batch.SerializeAsString(), fds);
+      }));
   worker_end_.reset();
   shutdown(connection_.get(), SHUT_WR);
   return absl::OkStatus();

@@ -48,7 +48,7 @@ absl::StatusOr<std::shared_ptr<RunningJob>> Job::Assign(std::unique_ptr<WorkerPr
   return running;
 }
 
-void Job::Settle(std::shared_ptr<RunningJob> running, std::shared_ptr<SavedJob> saved,
+void Job::Settle(const std::shared_ptr<RunningJob>& running, std::shared_ptr<SavedJob> saved,
                  Seats seats) {
   std::shared_ptr<RunningJob> left;
   {

@@ -36,7 +36,8 @@ class Job : public std::enable_shared_from_this<Job> {
                                                      const wire::Assignment& assignment = {});
   // From now on the job is in that worker or, with none, in `saved`. The one that it was in is
   // dead.
-  void Settle(std::shared_ptr<RunningJob> running, std::shared_ptr<SavedJob> saved, Seats seats);
+  void Settle(const std::shared_ptr<RunningJob>& running, std::shared_ptr<SavedJob> saved,
+              Seats seats);
   // Kills one that the job is not in, and waits for it.
   void Dismiss(const std::shared_ptr<RunningJob>& running);
 

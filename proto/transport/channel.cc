@@ -40,7 +40,7 @@ void Channel::SendParcel(size_t offset, size_t size) {
 
 char* Channel::BeginFrame(FrameHeader header) {
   const size_t bytes = FrameBytes(header);
-  char* frame = backlog_.empty() ? out_.Reserve(bytes) : nullptr;
+  char* frame = backlog_.empty() && !suspended_ ? out_.Reserve(bytes) : nullptr;
   if (frame != nullptr) {
     reserved_bytes_ = bytes;
   } else {
@@ -78,7 +78,7 @@ void Channel::Send(const google::protobuf::MessageLite& message, size_t payload_
 }
 
 void Channel::Flush() {
-  for (; !backlog_.empty(); backlog_.pop_front()) {
+  for (; !backlog_.empty() && !suspended_; backlog_.pop_front()) {
     const std::string& frame = backlog_.front();
     char* room = out_.Reserve(frame.size());
     if (room == nullptr) return;
@@ -89,7 +89,8 @@ void Channel::Flush() {
 
 bool Channel::HasRoom(size_t payload_bytes) {
   Flush();
-  return backlog_.empty() && out_.Reserve(kSmallMessageBytes + payload_bytes) != nullptr;
+  return suspended_ ||
+         (backlog_.empty() && out_.Reserve(kSmallMessageBytes + payload_bytes) != nullptr);
 }
 
 absl::Status Channel::Refill() {
@@ -136,10 +137,16 @@ absl::StatusOr<bool> Channel::Receive(google::protobuf::MessageLite& message) {
 void Channel::Suspend() {
   in_.Consume(std::exchange(taken_bytes_, 0));
   unread_ = {};
+  suspended_ = true;
   suspended_sockets_ = {out_.Abandon(), in_.Abandon()};
 }
 
+void Channel::AddToBacklog(std::string frame) {
+  backlog_bytes_ += backlog_.emplace_back(std::move(frame)).size();
+}
+
 void Channel::Resume() {
+  suspended_ = false;
   out_.Reclaim(std::move(suspended_sockets_.first));
   in_.Reclaim(std::move(suspended_sockets_.second));
 }

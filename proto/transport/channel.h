@@ -68,10 +68,14 @@ class Channel {
   absl::Status Sleep(const Snapshot& since, std::initializer_list<Watch*> others,
                      std::chrono::microseconds timeout);
 
-  // Between these two, another process may take over this end. There must be no backlog.
+  // Between these two, the rings are left alone, so that another process may take over this end.
+  // All that is sent meanwhile finds room in the backlog.
   void Suspend();
   void Resume();
-  // What has come of a message in several frames.
+  // What that process needs besides: the backlog's frames, and what has come of a message in
+  // several.
+  const std::deque<std::string>& backlog() const { return backlog_; }
+  void AddToBacklog(std::string frame);
   std::string& partial_message() { return message_; }
 
   RingWriter& out() { return out_; }
@@ -98,6 +102,7 @@ class Channel {
   size_t taken_bytes_ = 0;
   std::string message_;
   std::span<const char> payload_;
+  bool suspended_ = false;
   std::pair<Fd, Fd> suspended_sockets_;
 };
 

@@ -149,8 +149,22 @@ void Counter(const Arguments&) {
   Expect(gpu.Download(count)[0] == 2);
 }
 
+// Stops itself while a kernel prints more than the rings hold.
+void Chatter(const Arguments&) {
+  Gpu gpu;
+  gpu.program = gpu.Build(R"(kernel void add(global uint* a, uint lines) {
+    for (uint i = 0; i < lines; ++i) printf("%099u\n", a[0]++);
+  })");
+  const cl::Buffer count = gpu.Upload({0});
+  gpu.Launch("add", count, 0).wait();
+  gpu.Launch("add", count, 50'000);
+  gpu.queue.flush();
+  std::raise(SIGSTOP);
+  Expect(gpu.Download(count)[0] == 50'000);
+}
+
 }  // namespace
 
-Parts NomadParts() { return {{"nomad", Nomad}, {"counter", Counter}}; }
+Parts NomadParts() { return {{"nomad", Nomad}, {"counter", Counter}, {"chatter", Chatter}}; }
 
 }  // namespace clutch::test

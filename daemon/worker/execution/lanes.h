@@ -47,9 +47,7 @@ class Lanes {
   bool needs_room() const { return reporter_.needs_room(); }
   void Describe(wire::JobDetail& detail) const;
 
-  // Every command has ended, and has been reported.
-  bool idle() const { return busy_.empty(); }
-  // While idle.
+  // Once every command has ended, and has been reported.
   void Save(wire::SavedWorker& saved) const;
   absl::Status Restore(const wire::SavedWorker& saved);
 

@@ -57,14 +57,15 @@ absl::Status Session::Save(const Errand& errand) {
   for (auto& held : pacer_.TakeAll()) *saved.add_unsubmitted() = std::move(held);
   absl::Status result = CheckSavable(objects_, journal_);
   RETURN_IF_ERROR(Await([&] {
-    return !result.ok() || IsOver(errand) ||
-           (lanes_.idle() && builder_.idle() && channel_.backlog_bytes() == 0);
+    return !result.ok() || IsOver(errand) || (lanes_.running() == 0 && builder_.idle());
   }));
   if (!result.ok() || IsOver(errand)) {
     RETURN_IF_ERROR(Report(errand.terms.number(), result));
     return TakeUp(saved);
   }
   channel_.Suspend();
+  // The client may not be reading, so the last reports can be part of what is saved.
+  lanes_.Poll(true);
   result = lanes_.CallDriver([&] { return WriteState(saved, errand); });
   if (result.ok()) result = SendDescriptors(errand.terms.number());
   RETURN_IF_ERROR(Report(errand.terms.number(), result));
@@ -77,11 +78,13 @@ absl::Status Session::WriteState(wire::SavedWorker& saved, const Errand& errand)
   if (errand.files.size() != kSavedFiles) return absl::InternalError("its files are missing");
   saved.set_version(kSavedWorkerVersion);
   saved.set_partial_message(channel_.partial_message());
+  *saved.mutable_backlog() = {channel_.backlog().begin(), channel_.backlog().end()};
   lanes_.Save(saved);
   accounts_.Save(saved);
   const uint64_t contents_bytes = SaveObjects(objects_, journal_, saved);
   if (saved.ByteSizeLong() > kMaxMessageBytes)
-    return absl::ResourceExhaustedError("its programs are larger than 1 GiB in all");
+    return absl::ResourceExhaustedError(
+        "its programs and unread replies are larger than 1 GiB in all");
   if (const uint64_t bytes = contents_bytes + saved.ByteSizeLong();
       bytes > errand.terms.max_bytes())
     return absl::ResourceExhaustedError(
@@ -151,6 +154,7 @@ absl::Status Session::Rebuild(const wire::SavedWorker& saved, std::span<const Fd
     RETURN_IF_ERROR(Call(release, 0, unasked));
   }
   accounts_.Restore(saved);
+  for (const std::string& frame : saved.backlog()) channel_.AddToBacklog(frame);
   channel_.partial_message() = saved.partial_message();
   return lanes_.Restore(saved);
 }

@@ -1,3 +1,5 @@
+#include <format>
+
 #include "tests/system/maintenance/fixture.h"
 
 namespace clutch::test {
@@ -39,6 +41,23 @@ TEST_F(Pause, FreesTheWorkerAndOutlastsARestartAndAStopOfTheDaemon) {
   for (Program& program : programs) EXPECT_TRUE(program.Answers() && program.IsWhole());
   EXPECT_EQ(SavedJobs(), 0);
   EXPECT_EQ(Query({"inspect", "1"})["detail"]["kernels"].size(), 2);
+}
+
+TEST_F(Pause, RepliesThatTheProgramHasNotTakenAreSavedToo) {
+  ASSERT_TRUE(Start());
+  Process chatter(Actor({"chatter"}));
+  ASSERT_TRUE(Eventually([&] {
+    const Json jobs = Jobs();
+    return !jobs.empty() && jobs[0].at("launches") == 2;
+  }));
+  ASSERT_TRUE(Does({"pause", "1"}) && Does({"resume", "1"}));
+  ASSERT_TRUE(Eventually([&] {
+    chatter.Signal(SIGCONT);
+    return !chatter.Running();
+  }));
+  std::string expected;
+  for (int i = 0; i < 50'000; ++i) expected += std::format("{:099}\n", i);
+  EXPECT_TRUE(chatter.output() == expected) << chatter.output().size() << chatter.errors();
 }
 
 TEST_F(Pause, AJobKeepsItsQuotaAndLeavesNothingWhenItEnds) {
