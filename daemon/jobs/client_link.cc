@@ -117,7 +117,7 @@ std::vector<int> ClientLink::WorkerEnd() const {
 }
 
 absl::Status ClientLink::TakeConnection(const Fd& connection) {
-  if (closed_) return absl::AbortedError(*closed_);
+  if (closed_) return StatusOfEnd(*closed_);
   connection_ = Duplicate(connection.get());
   if (!connection_) return SystemError("dup");
   deadline_.reset();
@@ -148,7 +148,7 @@ absl::Status ClientLink::Attach(const Stream& stream,
   changed_.wait(
       lock, [&]() REQUIRES_LOCK(mutex_) { return !cancel_stream_ || attachments_ != attachment; });
   if (attachments_ != attachment) return absl::UnavailableError("a later stream took over");
-  if (closed_) return absl::AbortedError(*closed_);
+  if (closed_) return StatusOfEnd(*closed_);
   if (!notice_.empty()) {
     notice_heard_ = true;
     changed_.notify_all();
@@ -177,8 +177,7 @@ absl::Status ClientLink::Attach(const Stream& stream,
   deadline_ = Clock::now() + grace_;
   changed_.notify_all();
   waker_.Wake();
-  return closed_ ? absl::AbortedError(*closed_)
-                 : absl::UnavailableError("the stream was interrupted");
+  return closed_ ? StatusOfEnd(*closed_) : absl::UnavailableError("the stream was interrupted");
 }
 
 void ClientLink::Divert(const std::string& notice) {

@@ -11,6 +11,12 @@ namespace clutch::daemon {
 
 inline constexpr char kProgramExited[] = "its program exited";
 
+// What a client is told of a job that has ended for this reason. One that is left to the next
+// daemon has not ended for its client.
+inline absl::Status StatusOfEnd(const std::string& reason) {
+  return reason == kAwayNotice ? absl::UnavailableError(reason) : absl::AbortedError(reason);
+}
+
 class ClientLink {
  public:
   using Clock = std::chrono::steady_clock;

@@ -256,9 +256,7 @@ absl::StatusOr<std::shared_ptr<Job>> JobTable::FindByTicket(const std::string& t
     if (matches(job->terms.ticket)) return job;
   }
   for (const Ended& ended : history_) {
-    if (!matches(ended.ticket)) continue;
-    const std::string& reason = ended.summary.end_reason();
-    return reason == kAwayNotice ? absl::UnavailableError(reason) : absl::AbortedError(reason);
+    if (matches(ended.ticket)) return StatusOfEnd(ended.summary.end_reason());
   }
   return absl::NotFoundError("the daemon does not know this job; it may have been restarted");
 }

@@ -19,6 +19,7 @@ absl::Status Rejoin(const Caller& caller, const std::string& ticket, const Fd& c
   const auto entered = core.jobs.Enter();
   ASSIGN_OR_RETURN(const auto job, JobFor(caller, ticket, core));
   const std::shared_ptr<SavedJob> saved = job->saved();
+  if (const auto reason = job->end_reason()) return StatusOfEnd(*reason);
   if (!saved || fds.size() != 1) return absl::InvalidArgumentError("the job cannot be rejoined");
   return job->link.Rejoin(connection, fds.front(), saved->shared_memory);
 }
