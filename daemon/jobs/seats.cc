@@ -4,6 +4,24 @@
 #include "gpu-backend/opencl/driver.h"
 
 namespace clutch::daemon {
+namespace {
+
+absl::StatusOr<uint64_t> FirstThatFits(const wire::Seat& seat,
+                                       std::span<const wire::Device> candidates,
+                                       const Reseating& how) {
+  absl::Status refusal;
+  for (const wire::Device& device : candidates) {
+    if (seat.used() && how.device != 0 && device.id() != how.device) continue;
+    const absl::Status fits = CheckStandsIn(
+        seat.seen(), device, device.id() == seat.device() ? how.match : Match::kSameModel);
+    if (fits.ok()) return device.id();
+    refusal.Update(absl::FailedPreconditionError(
+        absl::StrCat("device ", device.id(), " differs: ", fits.message())));
+  }
+  return refusal.ok() ? absl::FailedPreconditionError("no device is free to take it") : refusal;
+}
+
+}  // namespace
 
 void LimitMemory(wire::Device& device, std::optional<uint64_t> quota) {
   if (!quota) return;
@@ -33,37 +51,27 @@ Seats SeatsOf(const Job& job) {
 
 absl::StatusOr<Seats> Reseat(Seats seats, std::vector<wire::Device> candidates,
                              const Reseating& how) {
-  // Seats that share a device stay together, and others stay apart, where that can be.
+  // Seats that are used and share a device stay together. Others stay apart where they can, since
+  // one context may name them all.
   std::map<uint64_t, uint64_t> successors;
-  std::set<uint64_t> taken;
-  for (const wire::Seat& seat : seats) {
-    if (how.stays && seat.used()) taken.insert(seat.device());
-  }
   for (const bool used : {true, false}) {
+    auto taken = successors | std::views::values | std::ranges::to<std::set>();
+    const std::set<uint64_t> in_use = taken;
+    for (const wire::Seat& seat : seats) {
+      if (how.stays && seat.used() == used) taken.insert(seat.device());
+    }
     for (wire::Seat& seat : seats) {
       if (seat.used() != used) continue;
       const uint64_t before = seat.device();
-      const uint64_t preferred = successors.contains(before) ? successors[before]
-                                 : how.stays                 ? before
-                                                             : 0;
+      const uint64_t own = how.stays && !in_use.contains(before) ? before : 0;
+      const uint64_t preferred = used && successors.contains(before) ? successors[before] : own;
       std::ranges::sort(candidates, {}, [&](const wire::Device& device) {
         return std::tuple(device.id() != preferred, taken.contains(device.id()), device.load(),
                           device.id());
       });
-      absl::Status refusal;
-      const auto chosen = std::ranges::find_if(candidates, [&](const wire::Device& device) {
-        if (used && how.device != 0 && device.id() != how.device) return false;
-        const absl::Status fits = CheckStandsIn(
-            seat.seen(), device, device.id() == before ? how.match : Match::kSameModel);
-        if (!fits.ok())
-          refusal.Update(absl::FailedPreconditionError(
-              absl::StrCat("device ", device.id(), " differs: ", fits.message())));
-        return fits.ok();
-      });
-      seat.set_device(chosen != candidates.end() ? chosen->id() : 0);
-      if (used && seat.device() == 0)
-        return refusal.ok() ? absl::FailedPreconditionError("no device is free to take it")
-                            : refusal;
+      const absl::StatusOr<uint64_t> chosen = FirstThatFits(seat, candidates, how);
+      if (used) RETURN_IF_ERROR(chosen.status());
+      seat.set_device(chosen.value_or(0));
       taken.insert(seat.device());
       if (used) successors[before] = seat.device();
     }

@@ -136,6 +136,19 @@ void Nomad(const Arguments&) {
   } while (!InputClosed(2));
 }
 
+// Once its input closes, works in a context of all the platform's devices.
+void Spread(const Arguments&) {
+  const Gpu gpu;
+  Say("spreading");
+  InputClosed(-1);
+  std::vector<cl::Device> all;
+  cl::Platform(gpu.device.getInfo<CL_DEVICE_PLATFORM>()).getDevices(CL_DEVICE_TYPE_ALL, &all);
+  Gpu wide = gpu;
+  wide.context = cl::Context(all);
+  wide.queue = cl::CommandQueue(wide.context, all.back());
+  Expect(wide.Download(wide.Upload(Iota(64))) == Iota(64));
+}
+
 // Counts in a program-scope variable, and again once its input closes.
 void Counter(const Arguments&) {
   Gpu gpu;
@@ -165,6 +178,8 @@ void Chatter(const Arguments&) {
 
 }  // namespace
 
-Parts NomadParts() { return {{"nomad", Nomad}, {"counter", Counter}, {"chatter", Chatter}}; }
+Parts NomadParts() {
+  return {{"nomad", Nomad}, {"counter", Counter}, {"chatter", Chatter}, {"spread", Spread}};
+}
 
 }  // namespace clutch::test

@@ -73,6 +73,14 @@ TEST_F(Move, OneThatFailsAtAnyStepLeavesTheJobWhereItWas) {
   EXPECT_EQ(SavedJobs(), 0);
 }
 
+TEST_F(Move, AProgramCanStillUseAllItsDevicesTogether) {
+  ASSERT_TRUE(StartOn(*this));
+  Process program(Actor({"spread"}));
+  ASSERT_TRUE(program.Await("spreading"));
+  ASSERT_TRUE(Does({"move", "1", "--device", "2"}, "has moved"));
+  EXPECT_EQ(program.Finish(), 0) << program.output();
+}
+
 TEST_F(Move, MemoryThatIsOnTheHostMovesToo) {
   ASSERT_TRUE(StartOn(*this, "[daemon]\nswap_turn = '0s'"));
   Program idle(Actor({"notebook", "36"}));
