@@ -1,5 +1,7 @@
 #include "client/session/connection.h"
 
+#include <sys/resource.h>
+
 #include <thread>
 
 #include "client/process/refusal.h"
@@ -38,7 +40,14 @@ absl::StatusOr<Fd> Rejoin(const std::string& socket_path, const std::string& tic
   wire::OpeningRequest request;
   request.set_rejoin(ticket);
   Opening opening;
+  // Linux lets no descriptor be sent while the user has more under way than the sender's limit, and
+  // the job's own count if the daemon was that user's.
+  rlimit files = {};
+  getrlimit(RLIMIT_NOFILE, &files);
+  const rlimit raised = {files.rlim_max, files.rlim_max};
+  setrlimit(RLIMIT_NOFILE, &raised);
   opening.SendToCompanion(socket_path, request, std::move(old_connection));
+  setrlimit(RLIMIT_NOFILE, &files);
   absl::StatusOr<Opening::Result> result = opening.Await();
   if (result.ok()) return std::move(result->connection);
   return opening.answered() ? result.status() : absl::UnavailableError(result.status().message());

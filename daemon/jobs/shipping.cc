@@ -159,7 +159,8 @@ Mover::Result Mover::Ship(Job& job, Departure& departure, const Courier& courier
 }
 
 absl::Status Mover::Import(const Caller& caller, const Courier& courier) {
-  // It outlasts the operation that names it.
+  // Both outlast the operation: it names the job, and removing the files takes time.
+  std::shared_ptr<SavedJob> saved;
   std::shared_ptr<Job> job;
   Operation operation(
       *this, [&](const wire::Stage&) { return !courier.cancelled(); }, courier.cancel);
@@ -187,7 +188,7 @@ absl::Status Mover::Import(const Caller& caller, const Courier& courier) {
       staging_bytes != offer.open().bulk().staging_bytes())
     return absl::FailedPreconditionError("that daemon cannot give it the same kind of connection");
   ASSIGN_OR_RETURN(Successor successor, Summon(*job));
-  ASSIGN_OR_RETURN(const std::shared_ptr<SavedJob> saved, SavedJob::Create(folder_));
+  ASSIGN_OR_RETURN(saved, SavedJob::Create(folder_));
   shipment.set_accepted(true);
   RETURN_IF_ERROR(courier.Send(shipment));
 

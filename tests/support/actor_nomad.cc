@@ -149,6 +149,21 @@ void Spread(const Arguments&) {
   Expect(wide.Download(wide.Upload(Iota(64))) == Iota(64));
 }
 
+// COUNT: wraps that many arrays, and once its input closes, changes each.
+void Wrapper(const Arguments& arguments) {
+  const Gpu gpu;
+  std::vector<Words> arrays(std::stoul(arguments.at(0)), Iota(1 << 16));
+  std::vector<cl::Buffer> buffers;
+  buffers.reserve(arrays.size());
+  for (Words& array : arrays)
+    buffers.emplace_back(gpu.context, CL_MEM_USE_HOST_PTR, array.size() * 4, array.data());
+  gpu.Launch("add", buffers.back(), 0).wait();
+  Say("wrapped");
+  InputClosed(-1);
+  for (const cl::Buffer& buffer : buffers) gpu.Launch("add", buffer, 1);
+  for (const cl::Buffer& buffer : buffers) Expect(gpu.Download(buffer) == Iota(1 << 16, 1));
+}
+
 // Counts in a program-scope variable, and again once its input closes.
 void Counter(const Arguments&) {
   Gpu gpu;
@@ -179,7 +194,11 @@ void Chatter(const Arguments&) {
 }  // namespace
 
 Parts NomadParts() {
-  return {{"nomad", Nomad}, {"counter", Counter}, {"chatter", Chatter}, {"spread", Spread}};
+  return {{"nomad", Nomad},
+          {"counter", Counter},
+          {"chatter", Chatter},
+          {"spread", Spread},
+          {"wrapper", Wrapper}};
 }
 
 }  // namespace clutch::test

@@ -43,6 +43,22 @@ TEST_F(Pause, FreesTheWorkerAndOutlastsARestartAndAStopOfTheDaemon) {
   EXPECT_EQ(Query({"inspect", "1"})["detail"]["kernels"].size(), 2);
 }
 
+TEST_F(Pause, AProgramWithFewDescriptorsComesBackToItsUsersOwnDaemon) {
+  NEEDS_ROOT();
+  launch.uid = kAlice;
+  ASSERT_TRUE(Start());
+  Command limited = Actor({"wrapper", "80"}, kAlice);
+  limited.arguments.insert(limited.arguments.begin(), {"prlimit", "--nofile=40:"});
+  Process program(limited);
+  ASSERT_TRUE(program.Await("wrapped")) << program.errors();
+  ASSERT_TRUE(Does({"restart"}) && Does({"pause", "1"}));
+  daemon->Signal(SIGTERM);
+  ASSERT_EQ(daemon->Finish(), 0);
+  ASSERT_TRUE(Start());
+  ASSERT_TRUE(Does({"resume", "1"}));
+  EXPECT_EQ(program.Finish(), 0) << program.output();
+}
+
 TEST_F(Pause, RepliesThatTheProgramHasNotTakenAreSavedToo) {
   ASSERT_TRUE(Start());
   Process chatter(Actor({"chatter"}));
