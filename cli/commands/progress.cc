@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <utility>
+
 #include "absl/strings/str_cat.h"
 #include "proto/base/text.h"
 #include "proto/base/units.h"

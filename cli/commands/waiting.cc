@@ -1,8 +1,8 @@
 #include <poll.h>
 
+#include <list>
 #include <thread>
 
-#include <list>
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "cli/commands/admin_client.h"

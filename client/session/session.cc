@@ -1,7 +1,9 @@
 #include "client/session/session.h"
 
 #include <fcntl.h>
+
 #include <thread>
+
 #include "absl/cleanup/cleanup.h"
 #include "client/process/refusal.h"
 #include "client/process/threads.h"

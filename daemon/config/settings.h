@@ -4,6 +4,7 @@
 #include <sys/types.h>
 
 #include <atomic>
+
 #include "daemon/config/config.h"
 #include "proto/base/mutex.h"
 

@@ -28,8 +28,7 @@ absl::Status SendFiles(const SavedJob& saved, const Courier& courier,
       RETURN_IF_ERROR(goes_on(done += data.size(), total));
     }
   }
-  shipment.set_complete(true);
-  return courier.Send(shipment);
+  return absl::OkStatus();
 }
 
 absl::Status ReceiveFiles(const SavedJob& saved, const Courier& courier, uint64_t limit) {
@@ -55,6 +54,8 @@ struct Mover::Departure {
   // While the client's call lasts.
   const Courier* courier = nullptr;
   wire::Stage stage;
+  // The client will then go on at the target if it can, whatever this daemon does.
+  std::atomic<bool> is_sent = false;
   std::optional<Result> result;
 };
 
@@ -101,7 +102,7 @@ Mover::Result Mover::MoveToServer(Job& job, const std::string& server, const Wat
     if (departure.result) break;
     if (departure.courier == nullptr && Job::Clock::now() > deadline)
       called_off.Update(absl::FailedPreconditionError("its program does not answer"));
-    if (called_off.ok()) continue;
+    if (called_off.ok() || (absl::IsCancelled(called_off) && departure.is_sent)) continue;
     if (departure.courier == nullptr) break;
     departure.courier->cancel();
   }
@@ -151,6 +152,9 @@ Mover::Result Mover::Ship(Job& job, Departure& departure, const Courier& courier
     return operation.Tell("sending", done, total);
   }));
   RETURN_IF_ERROR(operation.Tell("waiting for the other daemon to load it"));
+  departure.is_sent = true;
+  shipment.set_complete(true);
+  RETURN_IF_ERROR(courier.Send(shipment));
   ASSIGN_OR_RETURN(shipment, courier.Expect(wire::Shipment::kArrived));
   const std::string where = absl::StrCat("moved to ", Printable(shipment.address()),
                                          ", where it is job ", shipment.arrived().job());

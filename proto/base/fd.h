@@ -5,13 +5,13 @@
 #include <unistd.h>
 
 #include <chrono>
+#include <map>
 #include <span>
 #include <string>
 #include <string_view>
 #include <utility>
 #include <vector>
 
-#include <map>
 #include "proto/base/status_macros.h"
 
 namespace clutch {

@@ -3,10 +3,10 @@
 #include <sys/types.h>
 
 #include <filesystem>
+#include <span>
 #include <string>
 #include <string_view>
 
-#include <span>
 #include "proto/base/status_macros.h"
 
 namespace clutch {

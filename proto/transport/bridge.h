@@ -9,9 +9,9 @@
 
 #include <poll.h>
 
+#include <array>
 #include <optional>
 
-#include <array>
 #include "proto/base/mutex.h"
 #include "proto/transport/ring.h"
 #include "proto/transport/staging_area.h"

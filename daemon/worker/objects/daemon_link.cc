@@ -1,4 +1,5 @@
 #include "daemon/worker/objects/daemon_link.h"
+
 #include <poll.h>
 
 namespace clutch::worker {
