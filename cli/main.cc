@@ -82,6 +82,9 @@ int Main(int argc, char** argv) {
     sub->add_option("ID", id, "A job, from `clutch ps`")->required();
     return sub;
   };
+  const auto job_ids = [&](CLI::App* sub) {
+    sub->add_option("ID", ids, "Jobs, from `clutch ps`")->required();
+  };
 
   CLI::App* run =
       app.add_subcommand("run", "Run a program with Clutch as its only OpenCL platforms");
@@ -118,17 +121,12 @@ int Main(int argc, char** argv) {
   })->add_flag("-a,--all", all, "Also the latest 1000 that have ended, and why");
   job_id(command("inspect", "Show a job's queues, kernels and buffers, and what it waits for",
                  "clutch inspect 7", [&] { return Inspect(id, json); }));
-  command("kill", "End jobs; their programs get errors", "clutch kill 7 9",
-          [&] { return Kill(ids, json); })
-      ->add_option("ID", ids, "Jobs, from `clutch ps`")
-      ->required();
-  command("pause", "Save jobs and free their devices; their programs wait", "clutch pause 7",
-          [&] { return Pause(ids, json); })
-      ->add_option("ID", ids, "Jobs, from `clutch ps`")
-      ->required();
-  command("resume", "Let paused jobs go on", "clutch resume 7", [&] { return Resume(ids, json); })
-      ->add_option("ID", ids, "Jobs, from `clutch ps`")
-      ->required();
+  job_ids(command("kill", "End jobs; their programs get errors", "clutch kill 7 9",
+                  [&] { return Kill(ids, json); }));
+  job_ids(command("pause", "Save jobs and free their devices; their programs wait",
+                  "clutch pause 7", [&] { return Pause(ids, json); }));
+  job_ids(command("resume", "Let paused jobs go on", "clutch resume 7",
+                  [&] { return Resume(ids, json); }));
   uint64_t device = 0;
   const auto device_id = [&](CLI::App* sub, const char* summary) {
     sub->add_option("--device", device, summary)

@@ -26,14 +26,6 @@ absl::Status CheckWritable(const std::filesystem::path& file) {
   return absl::OkStatus();
 }
 
-void PrintReport(const google::protobuf::Message& report, const std::string& text, bool json) {
-  if (json) {
-    PrintJson(report);
-  } else {
-    PrintText(Printable(text, 4096, true));
-  }
-}
-
 }  // namespace
 
 absl::Status Kill(const std::vector<uint64_t>& ids, bool json) {

@@ -145,11 +145,8 @@ absl::Status Restart(bool json) {
     }
     wire::RestartReport report;
     report.set_version(now.devices.version());
-    if (json) {
-      PrintJson(report);
-    } else {
-      PrintText("The daemon has restarted as version " + Printable(report.version()) + ".");
-    }
+    PrintReport(report, "The daemon has restarted as version " + Printable(report.version()) + ".",
+                json);
     return absl::OkStatus();
   }
   return absl::UnknownError("the daemon has not restarted yet; its log may say why");

@@ -87,4 +87,12 @@ void Table::Print(const std::string& indent) const {
 
 void PrintText(const std::string& text) { std::printf("%s\n", text.c_str()); }
 
+void PrintReport(const google::protobuf::Message& report, const std::string& text, bool json) {
+  if (json) {
+    PrintJson(report);
+  } else {
+    PrintText(Printable(text, 4096, true));
+  }
+}
+
 }  // namespace clutch::cli

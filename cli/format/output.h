@@ -38,6 +38,8 @@ void PrintText(const std::string& text);
 
 // Keys are the fields' names. Numbers are numbers, and an absent optional field is null.
 void PrintJson(const google::protobuf::Message& message);
+// The report as JSON, or else the text, made printable.
+void PrintReport(const google::protobuf::Message& report, const std::string& text, bool json);
 // In the Trace Event format, which Perfetto opens.
 std::string TraceJson(const wire::JobSummary& job, const wire::Spans& spans);
 

@@ -54,7 +54,6 @@ class RunningJob {
   // Fills in what its worker knows.
   void Summarize(wire::JobSummary& summary) const;
   bool worker_ready() const { return worker_ready_; }
-  bool memory_limited() const { return memory_limited_; }
   const WorkerProcess& worker() const { return *worker_; }
   worker::StatusPage& status() const { return worker_->status(); }
   // Its own claim, unless it has a memory quota.
