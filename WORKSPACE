@@ -31,6 +31,8 @@ system_libraries(
         "grpc": ["grpc++"],
         # Loading dozens of shared libraries would add milliseconds to each job.
         "grpc_private": ["grpc++"],
+        "cli_private": ["grpc++", "protobuf", "ncursesw"],
+        "daemon_private": ["-lgrpc++_reflection", "grpc++", "protobuf", "libdrm_amdgpu", "libdrm", "libzstd", "-lSQLiteCpp", "sqlite3"],
         "gtest": [
             "gmock",
             "gtest_main",
@@ -42,6 +44,7 @@ system_libraries(
         "protobuf": ["protobuf"],
         "re2": ["re2"],
         "seccomp": ["libseccomp"],
+        "sqlite": ["-lSQLiteCpp", "sqlite3"],
         "systemd": ["libsystemd"],
         "toml": ["tomlplusplus"],
         "worker_private": ["absl_flat_hash_map", "absl_statusor", "absl_str_format", "absl_time", "protobuf", "re2", "zlib", "-lstdc++"],

@@ -53,14 +53,14 @@ int Main(int argc, char** argv) {
   app.footer(
       "CLUTCH_SERVERS lists daemons as unix:PATH or HOST:PORT; CLUTCH_CREDENTIALS lists files from "
       "`clutch grant`.\n"
+      "Without them, the servers of `clutch connect` are used.\n"
       "Exit status: 0 done, 1 failed, 2 bad usage, 3 no daemon, 4 no such job or name, 5 not "
       "allowed.");
   bool json = false;
   bool all = false;
-  bool administrator = false;
   uint64_t id = 0;
   std::vector<uint64_t> ids;
-  std::string server, name, file, duration = "5s", lifetime = "365d", max_size = "64MiB";
+  std::string server, name, file, duration = "5s", max_size = "64MiB";
   std::vector<std::string> program;
   std::map<const CLI::App*, std::function<absl::Status()>> actions;
 
@@ -89,10 +89,15 @@ int Main(int argc, char** argv) {
   CLI::App* run =
       app.add_subcommand("run", "Run a program with Clutch as its only OpenCL platforms");
   run->positionals_at_end()->footer(
-      "With no daemon, a private one runs for as long as the program.\n\nExamples:\n  clutch run "
+      "Where no daemon is installed or configured, a private one runs for as long as the "
+      "program.\n\nExamples:\n  clutch run "
       "-- clinfo -l\n  clutch run --device any --wait --memory 8GiB -- ./train");
   run->add_option("--server", server, "Use this daemon instead of CLUTCH_SERVERS")
       ->type_name("ADDRESS");
+  const CLI::Option* privately =
+      run->add_flag("--private")
+          ->description("Use a daemon of its own, whatever else is there")
+          ->excludes("--server");
   std::string priority, devices, memory;
   run->add_option("--device", devices,
                   "Show it only these: ids from `clutch devices`, or `any` for the least loaded")
@@ -167,18 +172,51 @@ int Main(int argc, char** argv) {
   command("doctor",
           "Check the installation, run a kernel on each device, and say how to fix what fails",
           "clutch doctor", [&] { return Doctor(json); });
-  CLI::App* grant = command("grant", "Make a credential for another machine",
-                            "clutch grant laptop --out laptop.pem",
-                            [&] { return Grant(name, file, lifetime, administrator, json); });
+  std::string since, until;
+  CLI::App* usage = command("usage", "Show device time, memory and jobs by tenant",
+                            "clutch usage    (the past 30 days)\n  clutch usage --since 2026-12 "
+                            "--until 2026-12    (that month)",
+                            [&] { return Usage(since, until, json); });
+  usage->add_option("--since", since, "From the start of this month, day or minute")
+      ->type_name("DATE");
+  usage->add_option("--until", until, "To the end of this month or day, or to this minute")
+      ->type_name("DATE");
+  GrantOptions granting;
+  CLI::App* grant =
+      command("grant", "Make a credential for another machine",
+              "clutch grant laptop --out laptop.pem", [&] { return Grant(name, granting, json); });
   grant->add_option("NAME", name, "The tenant that its jobs run for")->required();
-  grant->add_option("-o,--out", file, "Where to write it")->type_name("FILE")->required();
-  grant->add_option("--valid-for", lifetime, "Its lifetime")
+  grant->add_option("-o,--out", granting.file, "A new file for it")->type_name("FILE")->required();
+  grant->add_option("--valid-for", granting.lifetime, "Its lifetime")
       ->type_name("TIME")
       ->capture_default_str();
-  grant->add_flag("--admin", administrator, "Let it see and kill all jobs, and grant and revoke");
-  command("revoke", "Withdraw a name's credentials and end its remote jobs", "clutch revoke laptop",
-          [&] { return Revoke(name, json); })
-      ->add_option("NAME", name, "As given to `clutch grant`")
+  grant
+      ->add_option("--address", granting.address,
+                   "Where that machine finds the daemon, if not by its host's name")
+      ->type_name("HOST:PORT");
+  grant->add_flag("--admin", granting.administrator,
+                  "Let it see and kill all jobs, and grant and revoke");
+  command("grants", "List credentials, with their expiry and last use", "clutch grants",
+          [&] { return Grants(json); });
+  std::optional<std::string> credential;
+  CLI::App* revoke = command("revoke", "Withdraw a name's credentials and end their jobs",
+                             "clutch revoke laptop\n  clutch revoke laptop --id 5c1e07aa",
+                             [&] { return Revoke(name, credential, json); });
+  revoke->add_option("NAME", name, "As given to `clutch grant`")->required();
+  revoke
+      ->add_option_function<std::string>(
+          "--id", [&](const std::string& text) { credential = text; },
+          "Only this one, from `clutch grants`")
+      ->type_name("ID");
+  CLI::App* connect =
+      command("connect", "Check a server and its credential, and remember both for this user",
+              "clutch connect laptop.pem\n  clutch connect laptop.pem gpu1:7461",
+              [&] { return Connect(file, name, json); });
+  connect->add_option("FILE", file, "From `clutch grant`")->required();
+  connect->add_option("SERVER", name, "HOST:PORT, if not the one that the file names");
+  command("disconnect", "Forget a server of `clutch connect`", "clutch disconnect gpu1:7461",
+          [&] { return Disconnect(name, json); })
+      ->add_option("SERVER", name, "HOST:PORT, as `clutch doctor` shows it")
       ->required();
   CLI::App* complete = app.add_subcommand("complete")->group("");
   complete->add_option("COMMAND", name);
@@ -204,7 +242,8 @@ int Main(int argc, char** argv) {
   if (!devices.empty()) setenv("CLUTCH_DEVICES", devices.c_str(), 1);
   if (run->parsed()) {
     return Run({argv + parsed - program.size(), argv + argc},
-               *wait ? std::optional(ParseSize(memory).value_or(0)) : std::nullopt);
+               *wait ? std::optional(ParseSize(memory).value_or(0)) : std::nullopt,
+               static_cast<bool>(*privately));
   }
   if (complete->parsed()) {
     PrintCompletions(app, name);

@@ -8,23 +8,25 @@
 
 #include "daemon/config/log.h"
 #include "daemon/config/users.h"
+#include "daemon/kubernetes/node.h"
 #include "daemon/launch/build_cache.h"
+#include "daemon/loading.h"
 #include "daemon/loop.h"
 #include "daemon/policy/arbiter.h"
 #include "daemon/policy/watchdog.h"
 #include "daemon/rpc/local_listener.h"
 #include "daemon/rpc/metrics.h"
 #include "daemon/rpc/tls_listener.h"
+#include "daemon/stopping.h"
 #include "daemon/trials.h"
 #include "gpu-backend/opencl/driver.h"
 #include "proto/base/text.h"
-#include "proto/base/units.h"
+#include "proto/dial/tcp.h"
 
 namespace clutch::daemon {
 namespace {
 
 using namespace std::chrono_literals;
-using Clock = std::chrono::steady_clock;
 
 // From the thread that has tried the new version to the one that serves.
 constexpr int kRestartSignal = SIGUSR2;
@@ -34,6 +36,11 @@ sigset_t HandledSignals() {
   sigemptyset(&signals);
   for (const int signal : {SIGTERM, SIGINT, SIGHUP, kRestartSignal}) sigaddset(&signals, signal);
   return signals;
+}
+
+std::string PublicAddress(const std::string& listen, int port) {
+  const bool is_wildcard = HostOf(listen) == "0.0.0.0" || HostOf(listen) == "::";
+  return absl::StrCat(is_wildcard ? HostName() : listen.substr(0, listen.rfind(':')), ":", port);
 }
 
 class Daemon {
@@ -46,11 +53,12 @@ class Daemon {
         main_thread_(main_thread),
         settings_(std::move(config)),
         state_(std::move(state)),
+        records_(options.is_private || inherited_.is_trial() ? "" : state_.path()),
         launcher_(settings_, state_, main_thread),
         hardware_(launcher_, std::move(drivers), settings_.Get()->turns),
         pool_(launcher_, hardware_, settings_),
         jobs_(
-            settings_, hardware_, pool_,
+            settings_, hardware_, pool_, records_,
             [this](const std::string& tenant) { NoteActivity(tenant); },
             [this] {
               arbiter_.Review();
@@ -67,7 +75,7 @@ class Daemon {
     const std::shared_ptr<const Inventory> inventory = hardware_.inventory();
     RETURN_IF_ERROR(Trials::CheckDevices(inherited_, *inventory, launcher_));
     const std::shared_ptr<const Config> config = settings_.Get();
-    ASSIGN_OR_RETURN(const auto authority, Authority::Open(state_, *config));
+    ASSIGN_OR_RETURN(const auto authority, Authority::Open(state_, *config, records_, inherited_));
     if (!options_.listen.empty()) {
       ASSIGN_OR_RETURN(const Authority::ServerIdentity identity, authority->Identity());
       RETURN_IF_ERROR(TlsListener::SettingsOf(identity).status());
@@ -83,33 +91,48 @@ class Daemon {
 
   absl::Status Serve() {
     RETURN_IF_ERROR(FindDevices());
-    ASSIGN_OR_RETURN(const auto authority, Authority::Open(state_, *settings_.Get()));
-    const Core core = {settings_,
-                       hardware_,
-                       jobs_,
-                       placement_,
-                       line_,
-                       mover_,
-                       *authority,
-                       [this](const std::string& tenant) {
-                         pool_.Expect(tenant);
-                         pool_loop_.Wake();
-                       },
-                       std::bind_front(&Daemon::AskForRestart, this),
-                       inherited_.restarts()};
+    ASSIGN_OR_RETURN(authority_, Authority::Open(state_, *started_, records_, inherited_));
+    std::unique_ptr<TlsListener> remote;
+    const Core core = {
+        settings_,
+        hardware_,
+        jobs_,
+        placement_,
+        line_,
+        mover_,
+        *authority_,
+        records_,
+        [this](const Account& account) {
+          pool_.Expect(account);
+          pool_loop_.Wake();
+        },
+        [this] { return ReviewSettings(options_, *started_, *settings_.Get()); },
+        std::bind_front(&Daemon::AskForRestart, this),
+        inherited_.restarts(),
+        [&] { return remote ? PublicAddress(options_.listen, remote->port()) : ""; }};
     const absl::StatusOr<std::shared_ptr<void>> metrics = StartMetrics();
     // After a restart, that is no reason to end jobs.
     if (!succession_.is_restart()) RETURN_IF_ERROR(metrics.status());
     if (!metrics.ok()) Log(Message(metrics.status()));
-    std::unique_ptr<TlsListener> remote;
     if (!options_.listen.empty()) {
       ASSIGN_OR_RETURN(remote, TlsListener::Create(core, options_.listen, inherited_));
       Log(absl::StrCat("listening with mutual TLS on ",
                        options_.listen.substr(0, options_.listen.rfind(':')), ":", remote->port()));
     }
-    ASSIGN_OR_RETURN(const auto local, LocalListener::Create(core, options_.socket, inherited_));
+    ASSIGN_OR_RETURN(const auto local,
+                     LocalListener::Create(core, options_.socket, inherited_.unix_sockets()));
 
     TakeOverJobs();
+    if (!options_.kubelet.empty()) {
+      node_.emplace(core, options_.kubelet,
+                    std::filesystem::absolute(options_.socket).replace_filename("pods"));
+      // Paused jobs have been taken over, and must not end for this.
+      if (const absl::Status served = node_->sockets().Start(inherited_); !served.ok())
+        Log(Message(served));
+      node_loop_.Start([this] { return node_->Tick(); });
+    }
+    records_loop_.Start([this] { return KeepRecords(); });
+    resume_loop_.Start([this] { return ResumeJobs(); });
     arbiter_loop_.Start([this] { return arbiter_.Tick(); });
     watchdog_loop_.Start([this] { return watchdog_.Tick(); });
     pool_loop_.Start([this] { return MaintainPool(); });
@@ -122,24 +145,29 @@ class Daemon {
     const sigset_t signals = HandledSignals();
     for (int signal = 0; signal != SIGTERM && signal != SIGINT;) {
       signal = TEMP_FAILURE_RETRY(sigwaitinfo(&signals, nullptr));
-      if (signal == SIGHUP) Reload();
+      if (signal == SIGHUP && Reload(options_, *started_, settings_)) {
+        watchdog_loop_.Wake();
+        pool_loop_.Wake();
+      }
       if (auto passed = signal == kRestartSignal ? trials_.Passed() : std::nullopt)
         Restart(*std::move(passed), *local, remote.get());
     }
     local->ReportNotServing();
     if (remote) remote->ReportNotServing();
-    Drain();
+    Stop(core);
     return absl::OkStatus();
   }
 
  private:
   void StopLoops() {
-    for (Loop* loop : {&arbiter_loop_, &watchdog_loop_, &pool_loop_, &upkeep_loop_}) loop->Stop();
+    for (Loop* loop : {&arbiter_loop_, &watchdog_loop_, &pool_loop_, &upkeep_loop_, &records_loop_,
+                       &resume_loop_, &node_loop_})
+      loop->Stop();
   }
 
   absl::StatusOr<std::shared_ptr<void>> StartMetrics() {
-    if (metrics_listen_.empty()) return nullptr;
-    return ServeMetrics(metrics_listen_, settings_, hardware_, jobs_, line_);
+    if (started_->metrics_listen.empty()) return nullptr;
+    return ServeMetrics(started_->metrics_listen, settings_, hardware_, jobs_, line_);
   }
 
   void TakeOverJobs() {
@@ -149,27 +177,31 @@ class Daemon {
       Log(absl::StrCat("restarted as version ", kVersion, ", with ", inherited_.jobs_size(),
                        " jobs"));
     } else {
+      records_.SkipRecordedIds();
       mover_.Unshelve();
     }
     // After a restart, jobs that are coming back need the processor more.
-    pool_.Expect(UserName(geteuid()), succession_.is_restart() ? 500ms : 0ms);
+    pool_.Expect({UserName(geteuid())}, succession_.is_restart() ? 500ms : 0ms);
   }
 
   absl::Status AskForRestart(const Watcher& watcher) {
     if (options_.is_private)
       return absl::FailedPreconditionError("a private daemon does not restart");
-    RETURN_IF_ERROR(trials_.Run(metrics_listen_, watcher));
+    RETURN_IF_ERROR(trials_.Run(started_->metrics_listen, watcher));
     kill(getpid(), kRestartSignal);
     return absl::OkStatus();
   }
 
   // Until the jobs are frozen, they notice nothing.
   [[noreturn]] void Restart(wire::Handover handover, LocalListener& local, TlsListener* remote) {
+    stopping_ = true;
     mover_.Close("the daemon is restarting");
-    for (Loop* loop : {&pool_loop_, &upkeep_loop_}) loop->Stop();
+    for (Loop* loop : {&pool_loop_, &upkeep_loop_, &records_loop_, &resume_loop_, &node_loop_})
+      loop->Stop();
     pool_.Clear();
     Succession::CloseAllAtExec();
-    local.Bequeath(handover);
+    local.Bequeath(*handover.mutable_unix_sockets());
+    if (node_) node_->sockets().Bequeath(handover);
     if (remote != nullptr) remote->Bequeath(handover);
     jobs_.Close();
     // For the replies that are on their way.
@@ -181,6 +213,7 @@ class Daemon {
     StopLoops();
     line_.Bequeath(handover);
     jobs_.Bequeath(handover);
+    authority_->Bequeath(handover);
     main_thread_.Post([&] {
       Log(Message(succession_.Become(std::move(handover))));
       _exit(1);
@@ -221,11 +254,12 @@ class Daemon {
       const MutexLock lock(active_mutex_);
       active_tenants_.insert(tenant);
     }
-    for (const Loop* loop : {&arbiter_loop_, &watchdog_loop_, &pool_loop_}) loop->Wake();
+    for (const Loop* loop : {&arbiter_loop_, &watchdog_loop_, &pool_loop_, &records_loop_})
+      loop->Wake();
   }
 
   std::chrono::milliseconds MaintainPool() {
-    if (!draining_) pool_.Maintain();
+    if (!stopping_) pool_.Maintain();
     const RunningJobs running = jobs_.Running();
     if (running.empty()) return 2s;
     hardware_.CheckHealth([&](const gpu::PciAddress& card) {
@@ -249,51 +283,47 @@ class Daemon {
     }
     for (const auto& job : jobs_.Running()) in_use[job->terms.caller.tenant] = true;
     // A driver can fail if its files vanish, so a cache that is in use has some leeway.
-    for (const auto& [tenant, used] : in_use)
-      TrimCache(state_.CacheOf(tenant), settings_.Get()->cache_size * (used ? 2 : 1));
+    for (const auto& [tenant, used] : in_use) {
+      const uint64_t limit = settings_.Get()->cache_size * (used ? 2 : 1);
+      TrimCache(state_.CacheOf(tenant), limit);
+      TrimCachesSetAside(state_.CacheOf(tenant), limit);
+    }
   }
 
-  void Reload() {
-    if (options_.config.empty()) return Log("there is no configuration file to reload");
-    absl::StatusOr<Config> config = LoadConfig(options_.config);
-    if (!config.ok()) return Log("keeping the old settings: " + Message(config.status()));
-    const auto fixed = [](const Config& c) {
-      return std::tie(c.sandbox, c.socket_group, c.metrics_listen, c.turns, c.tls_certificate,
-                      c.tls_key, c.tls_client_authority);
-    };
-    if (fixed(*config) != fixed(*settings_.Get()))
-      Log("sandbox, socket_group, metrics_listen, turns and [tls] change only at `clutch restart`");
-    settings_.Replace(*std::move(config));
-    watchdog_loop_.Wake();
-    pool_loop_.Wake();
-    Log("reloaded " + options_.config);
+  std::chrono::milliseconds KeepRecords() {
+    if (charge_check_.Due()) jobs_.ChargeAll();
+    authority_->Save().IgnoreError();
+    records_.Flush();
+    // Jobs that end in quick succession share a write.
+    std::this_thread::sleep_for(20ms);
+    return 1s;
   }
 
-  void Drain() {
+  std::chrono::milliseconds ResumeJobs() {
+    mover_.ResumeAfterStop([this](const wire::Stage&) { return !stopping_; });
+    const auto is_awaited = [](const auto& job) { return job->resumes_itself.load(); };
+    return std::ranges::any_of(jobs_.All(), is_awaited) ? 50ms : kForever;
+  }
+
+  void Stop(const Core& core) {
     sd_notify(0, "STOPPING=1");
-    draining_ = true;
-    jobs_.StopAdmitting();
-    const auto time = options_.is_private ? 0ms : settings_.Get()->drain_time;
-    line_.Dismiss([](uint64_t, const Caller&) { return true; }, "the daemon is shutting down");
-    if (!jobs_.Running().empty())
-      Log("stopping: running jobs have " + FormatSeconds(Seconds(time)) + " to finish");
-    const sigset_t signals = HandledSignals();
-    const timespec moment = {.tv_nsec = 10'000'000};
-    for (const auto deadline = Clock::now() + time;
-         Clock::now() < deadline && !jobs_.Running().empty();) {
-      const int signal = sigtimedwait(&signals, nullptr, &moment);
-      if (signal == SIGTERM || signal == SIGINT) break;
-    }
-    const auto is_running = [](const Job& job) { return job.running() != nullptr; };
-    jobs_.EndAll(is_running, "the daemon shut down");
-    mover_.Close("the daemon is shutting down");
-    mover_.Shelve();
-    for (const auto deadline = Clock::now() + 5s; !jobs_.AwaitEmpty(0ms); jobs_.AwaitEmpty(50ms)) {
-      jobs_.EndAll([](const Job&) { return true; }, "the daemon shut down");
-      // A worker can be stuck in a driver, and its thread would outlive the table.
-      if (Clock::now() > deadline) _exit(1);
-    }
-    upkeep_loop_.Stop();
+    stopping_ = true;
+    resume_loop_.Stop();
+    if (node_) node_->Withdraw();
+    StopJobs(core, options_.is_private ? 0ms : settings_.Get()->drain_time,
+             [signals = HandledSignals()](std::chrono::milliseconds wait) {
+               const timespec moment = absl::ToTimespec(absl::FromChrono(wait));
+               const int signal = sigtimedwait(&signals, nullptr, &moment);
+               return signal == SIGTERM || signal == SIGINT;
+             });
+    for (Loop* loop : {&upkeep_loop_, &records_loop_, &node_loop_}) loop->Stop();
+    records_.ReleaseReserve();
+    if (const absl::Status saved = authority_->Save(); !saved.ok())
+      Log("a revocation is lost, and must be made again: " + Message(saved));
+    records_.Flush(true);
+    // The thread of a job whose worker is stuck would outlive the table.
+    if (!jobs_.AwaitEmpty(0ms)) _exit(1);
+    node_.reset();
     TrimCaches();
     Log("stopped");
   }
@@ -303,9 +333,11 @@ class Daemon {
   const wire::Handover& inherited_;
   SerialExecutor& main_thread_;
   Settings settings_;
-  // A reload does not change it.
-  const std::string metrics_listen_ = settings_.Get()->metrics_listen;
+  // For what a reload does not change.
+  const std::shared_ptr<const Config> started_ = settings_.Get();
   const StateFolder state_;
+  Records records_;
+  std::unique_ptr<Authority> authority_;
   Launcher launcher_;
   Hardware hardware_;
   WorkerPool pool_;
@@ -317,12 +349,17 @@ class Daemon {
   Trials trials_{succession_, hardware_, jobs_};
   Arbiter arbiter_;
   Watchdog watchdog_;
+  std::optional<KubernetesNode> node_;
   Loop arbiter_loop_;
   Loop watchdog_loop_;
   Loop pool_loop_;
   Loop upkeep_loop_;
+  Loop records_loop_;
+  Loop resume_loop_;
+  Loop node_loop_;
+  Every charge_check_{900ms};
   Every cache_check_{3s};
-  std::atomic<bool> draining_ = false;
+  std::atomic<bool> stopping_ = false;
   // Tenants whose caches may have grown.
   Mutex active_mutex_;
   std::set<std::string> active_tenants_ ABSL_GUARDED_BY(active_mutex_);
@@ -358,7 +395,7 @@ absl::Status Run(const Options& options, char** arguments) {
   ASSIGN_OR_RETURN(const std::string text, succession.is_restart() || options.config.empty()
                                                ? succession.inherited().config_text()
                                                : ReadConfig(options.config));
-  ASSIGN_OR_RETURN(Config config, ParseConfig(text, options.config));
+  ASSIGN_OR_RETURN(Config config, ReviewedConfig(text, options));
   // Its one program has no neighbour, and should not wait for a measurement.
   if (options.is_private && !config.turns) config.turns = false;
   if (config.sandbox && geteuid() == 0) RETURN_IF_ERROR(WorkerUser(config.worker_user).status());

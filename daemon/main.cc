@@ -2,8 +2,8 @@
 
 #include <CLI/CLI.hpp>
 
-#include "daemon/config/config.h"
 #include "daemon/daemon.h"
+#include "daemon/loading.h"
 #include "proto/base/files.h"
 #include "proto/base/text.h"
 #include "proto/dial/servers.h"
@@ -33,13 +33,16 @@ int main(int argc, char** argv) try {
       ->type_name("PATH")
       ->capture_default_str();
   app.add_option("--state-dir", options.state_dir,
-                 "Keys, credentials, build caches and paused jobs")
+                 "Keys, credentials, records, build caches and paused jobs")
       ->type_name("DIR")
       ->capture_default_str();
   app.add_option("--config", options.config, "Settings in TOML; SIGHUP reloads them")
       ->type_name("FILE");
   app.add_option("--listen", options.listen, "Also serve other machines, with mutual TLS")
       ->type_name("HOST:PORT");
+  app.add_option("--kubelet", options.kubelet,
+                 "Be a device plugin of the kubelet that has this root folder")
+      ->type_name("DIR");
   app.add_option("--driver", options.drivers,
                  "Serve this driver instead of all that are installed; repeatable")
       ->type_name("LIBRARY");
@@ -60,7 +63,7 @@ int main(int argc, char** argv) try {
                             ? absl::OkStatus()
                             : absl::InvalidArgumentError("--listen needs HOST:PORT");
   if (status.ok())
-    status = only_check ? daemon::LoadConfig(options.config).status() : daemon::Run(options, argv);
+    status = only_check ? daemon::LoadConfig(options).status() : daemon::Run(options, argv);
   if (!status.ok()) PrintLine("clutchd", Message(status));
   return status.ok() ? 0 : 1;
 } catch (const std::exception& error) {

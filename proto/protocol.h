@@ -12,6 +12,10 @@ inline constexpr char kVersion[] = "0.1.0";
 inline constexpr uint32_t kProtocolVersion = 2;
 
 inline constexpr char kSystemSocket[] = "/run/clutch/clutch.sock";
+// What a container asks Kubernetes for.
+inline constexpr char kResourceName[] = "clutch.example/gpu-gib";
+// Where deploy/kubernetes/publish-client puts the ICD on a node, and where containers get it.
+inline constexpr char kPublishedClient[] = "/opt/clutch/client";
 inline constexpr char kCompanionSuffix[] = ".shm";
 // The ALPN name of bulk connections, which share gRPC's port.
 inline constexpr char kBulkProtocol[] = "clutch-bulk";

@@ -3,6 +3,7 @@
 
 #include "cli/commands/admin_client.h"
 #include "cli/commands/commands.h"
+#include "cli/commands/output_file.h"
 #include "cli/format/output.h"
 #include "cli/format/reports.pb.h"
 #include "proto/base/files.h"
@@ -13,18 +14,6 @@ namespace clutch::cli {
 namespace {
 
 constexpr int kMaxSpans = 2'000'000;
-
-// Fails before the daemon has done anything that would then be lost.
-absl::Status CheckWritable(const std::filesystem::path& file) {
-  std::error_code ignored;
-  const auto kind = std::filesystem::status(file, ignored);
-  if (std::filesystem::exists(kind) && !std::filesystem::is_regular_file(kind)) {
-    return absl::InvalidArgumentError(file.string() + " is not a regular file");
-  }
-  if (access((file.parent_path() / ".").c_str(), W_OK) != 0)
-    return absl::UnknownError(Message(SystemError("cannot write ", file.string())));
-  return absl::OkStatus();
-}
 
 }  // namespace
 
@@ -88,44 +77,6 @@ absl::Status Trace(uint64_t id, const std::string& duration, std::string file, b
           ". Open it in Perfetto."),
       json);
   return end;
-}
-
-absl::Status Grant(const std::string& name, const std::string& file, const std::string& lifetime,
-                   bool administrator, bool json) {
-  ASSIGN_OR_RETURN(const auto valid, ParseDuration(lifetime));
-  RETURN_IF_ERROR(CheckTenantName(name));
-  RETURN_IF_ERROR(CheckWritable(file));
-  ASSIGN_OR_RETURN(const AdminClient daemon, OnlyDaemon());
-  wire::GrantRequest request;
-  request.set_name(name);
-  request.set_administrator(administrator);
-  request.set_lifetime_seconds(std::chrono::ceil<std::chrono::seconds>(valid).count());
-  ASSIGN_OR_RETURN(const wire::GrantReply reply, daemon.Call(&wire::Admin::Stub::Grant, request));
-  RETURN_IF_ERROR(WriteFileAtomically(file, reply.pem(), 0600));
-  wire::FileReport report;
-  report.set_file(Printable(file, 4096));
-  report.set_name(name);
-  PrintReport(
-      report,
-      absl::StrCat("Wrote the credential of ", name, " to ", file,
-                   ". Keep it secret. On the other machine:\n",
-                   "  CLUTCH_SERVERS=HOST:PORT CLUTCH_CREDENTIALS=",
-                   std::filesystem::path(file).filename().string(), " clutch run -- PROGRAM"),
-      json);
-  return absl::OkStatus();
-}
-
-absl::Status Revoke(const std::string& name, bool json) {
-  RETURN_IF_ERROR(CheckTenantName(name));
-  ASSIGN_OR_RETURN(const AdminClient daemon, OnlyDaemon());
-  wire::RevokeRequest request;
-  request.set_name(name);
-  ASSIGN_OR_RETURN(const wire::RevokeReply reply, daemon.Call(&wire::Admin::Stub::Revoke, request));
-  PrintReport(
-      reply,
-      absl::StrCat("Revoked the credentials of ", name, ". Jobs ended: ", reply.jobs_ended(), "."),
-      json);
-  return absl::OkStatus();
 }
 
 }  // namespace clutch::cli

@@ -51,8 +51,7 @@ absl::StatusOr<AdminClient> Contact(Server server) {
 
 absl::StatusOr<AdminClient> OnlyDaemon() {
   if (ChosenServers().size() > 1)
-    return absl::InvalidArgumentError(
-        "CLUTCH_SERVERS names several daemons; choose one with --server");
+    return absl::InvalidArgumentError("several daemons are configured; choose one with --server");
   return Contact(ChosenServers().front());
 }
 

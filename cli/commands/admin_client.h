@@ -24,7 +24,11 @@ struct AdminClient {
     grpc::ClientContext context;
     context.set_deadline(std::chrono::system_clock::now() + kAnswerTime);
     Reply reply;
-    RETURN_IF_ERROR(FromGrpc(((*stub).*method)(&context, request, &reply)));
+    const absl::Status status = FromGrpc(((*stub).*method)(&context, request, &reply));
+    if (absl::IsUnimplemented(status))
+      return absl::UnimplementedError(address +
+                                      " has an earlier version of Clutch, which cannot do that");
+    RETURN_IF_ERROR(status);
     return reply;
   }
 };
@@ -33,7 +37,7 @@ using AdminClients = std::vector<AdminClient>;
 
 wire::JobRequest JobRequest(uint64_t id);
 
-// CLUTCH_SERVERS, or else the system's daemon.
+// The configured ones, or else the system's daemon.
 std::vector<Server> ChosenServers();
 absl::StatusOr<AdminClient> Contact(Server server);
 absl::StatusOr<AdminClient> OnlyDaemon();

@@ -8,7 +8,6 @@
 #include "cli/commands/workload.h"
 #include "cli/format/output.h"
 #include "cli/format/reports.pb.h"
-#include "proto/base/extensions.h"
 #include "proto/base/status_macros.h"
 #include "proto/base/text.h"
 #include "proto/base/units.h"
@@ -79,9 +78,9 @@ absl::Status MeasureTransfer(Workload& work, const std::string& kind, size_t byt
 absl::Status MeasureDevice(const cl::Device& device, size_t largest, Report::Device& result) {
   result.set_name(Printable(device.getInfo<CL_DEVICE_NAME>()));
   const cl::Platform platform(device.getInfo<CL_DEVICE_PLATFORM>());
-  std::string server;
-  platform.getInfo(kPlatformServer, &server);
-  result.set_platform(Printable(platform.getInfo<CL_PLATFORM_NAME>() + " on " + server));
+  result.set_id(IdOf(device));
+  result.set_server(Printable(ServerOf(device)));
+  result.set_platform(Printable(platform.getInfo<CL_PLATFORM_NAME>()) + " on " + result.server());
   ShowProgress(result.name() + ": launches");
   Workload work(device);
   const cl::Buffer counter(work.context, 0, sizeof(cl_uint));
@@ -111,7 +110,7 @@ absl::Status MeasureDevice(const cl::Device& device, size_t largest, Report::Dev
 }
 
 void Print(const Report::Device& device) {
-  PrintText(Paint(device.name() + ", " + device.platform(), Color::kBold));
+  PrintText(Paint(TitleOf(device.id(), device.server(), device.name()), Color::kBold));
   PrintText(
       absl::StrFormat("  A launch and its wait take %.1f us; in a batch, a launch takes %.2f us.",
                       device.launch_latency_us(), device.batched_launch_us()));

@@ -11,10 +11,13 @@
 namespace clutch::cli {
 
 // In run.cc. Run() returns only on failure, with the exit status.
-int Run(const std::vector<std::string>& command, std::optional<uint64_t> wait_for_bytes);
-// Sets CLUTCH_SERVERS to the system's daemon if it is unset, or else to a private daemon that ends
-// with this process. Call it before anything has started a thread.
+int Run(const std::vector<std::string>& command, std::optional<uint64_t> wait_for_bytes,
+        bool privately);
+// Where no server is configured, sets CLUTCH_SERVERS to the system's daemon, or if none is
+// expected, to a private one. Call these before anything has started a thread.
 absl::Status EnsureDaemon();
+// It ends with this process.
+absl::Status UsePrivateDaemon();
 // Makes Clutch's platforms the only ones that a loader finds.
 absl::Status SelectIcd();
 
@@ -30,9 +33,26 @@ absl::Status Inspect(uint64_t id, bool json);
 // In actions.cc.
 absl::Status Kill(const std::vector<uint64_t>& ids, bool json);
 absl::Status Trace(uint64_t id, const std::string& duration, std::string file, bool json);
-absl::Status Grant(const std::string& name, const std::string& file, const std::string& lifetime,
-                   bool administrator, bool json);
-absl::Status Revoke(const std::string& name, bool json);
+
+// In credentials.cc.
+struct GrantOptions {
+  std::string file;
+  std::string lifetime = "365d";
+  // Empty for what the daemon takes for its own.
+  std::string address;
+  bool administrator = false;
+};
+absl::Status Grant(const std::string& name, const GrantOptions& options, bool json);
+absl::Status Grants(bool json);
+// With no `id`, all of the name's.
+absl::Status Revoke(const std::string& name, const std::optional<std::string>& id, bool json);
+
+// In connecting.cc. With no `address`, the file's own.
+absl::Status Connect(const std::string& file, std::string address, bool json);
+absl::Status Disconnect(const std::string& address, bool json);
+
+// Empty dates are thirty days before the other, and now.
+absl::Status Usage(const std::string& since, const std::string& until, bool json);
 
 // In maintenance.cc. Move() takes a device, or with zero a server; to Drain(), zero is all devices.
 absl::Status Pause(const std::vector<uint64_t>& ids, bool json);

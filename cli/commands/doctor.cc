@@ -1,4 +1,5 @@
 #include <numeric>
+#include <set>
 #include <span>
 
 #include "absl/strings/ascii.h"
@@ -10,6 +11,7 @@
 #include "cli/commands/workload.h"
 #include "cli/format/output.h"
 #include "cli/format/reports.pb.h"
+#include "proto/base/dates.h"
 #include "proto/base/files.h"
 #include "proto/base/text.h"
 
@@ -19,6 +21,7 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr char kVendors[] = "/etc/OpenCL/vendors";
+constexpr absl::Duration kExpiryNotice = absl::Hours(30 * 24);
 
 // Sends words through each kind of memory and a kernel, and checks them.
 absl::Status RunCheckedKernel(const cl::Device& device) {
@@ -48,9 +51,10 @@ absl::Status RunCheckedKernel(const cl::Device& device) {
 }
 
 std::string RemedyFor(const Server& server, const absl::Status& failure) {
+  if (absl::IsUnauthenticated(failure) && absl::StrContains(failure.message(), "clock may be off"))
+    return "compare `date -u` on both machines, and set the clock that is wrong";
   if (absl::IsUnauthenticated(failure))
-    return "on the server, run `clutch grant NAME --out FILE`; here, set CLUTCH_CREDENTIALS to "
-           "that file";
+    return "on the server, run `clutch grant NAME --out FILE`; here, `clutch connect FILE`";
   if (absl::IsPermissionDenied(failure))
     return "join the group that owns the socket and log in again, or use your own daemon";
   if (absl::IsInvalidArgument(failure)) return "correct CLUTCH_SERVERS";
@@ -71,10 +75,15 @@ class Examination {
       Add("socket", "failed", Message(daemon), RemedyFor(Server::System(), daemon));
     } else if (!configured && ChosenServers().front().address() != Server::System().address()) {
       Add("socket", "warning",
-          "no system daemon is running, so each `clutch run` starts a private one",
-          "to share the devices, run `sudo systemctl start clutchd`, or set CLUTCH_SERVERS");
+          "no system daemon is installed, so each `clutch run` starts a private one",
+          "to share the devices, install the daemon's package or run `sudo clutchd`; to use "
+          "another machine's, `clutch connect`");
     }
-    for (const std::string& file : CredentialFiles()) CheckCredential(file);
+    std::set<std::string> credentials(std::from_range, CredentialFiles());
+    for (const Server& server : Server::Configured()) {
+      if (!server.local()) credentials.insert_range(CredentialFilesFor(server.address()));
+    }
+    for (const std::string& file : credentials) CheckCredential(file);
     bool reached = false;
     for (const Server& server : Server::Configured()) reached |= CheckDaemon(server);
     if (reached) CheckKernels();
@@ -120,13 +129,32 @@ class Examination {
 
   void CheckCredential(const std::string& file) {
     std::error_code ignored;
-    if (const absl::Status loaded = LoadCredential(file).status(); !loaded.ok()) {
-      Add("credential", "failed", Message(loaded), RemedyFor(Server::System(), loaded));
-    } else if ((fs::status(file, ignored).permissions() & fs::perms::others_read) !=
-               fs::perms::none) {
-      Add("credential", "warning", "other users can read " + file, "chmod 600 " + file);
+    const absl::StatusOr<Credential> loaded = LoadCredential(file);
+    if (!loaded.ok())
+      return Add("credential", "failed", Message(loaded.status()),
+                 RemedyFor(Server::System(), loaded.status()));
+    const std::string detail = file + " expires on " + FormatDate(ExpiryOf(*loaded));
+    if (ExpiryOf(*loaded) < absl::Now() + kExpiryNotice) {
+      Add("credential", "warning", detail,
+          RemedyFor(Server::System(), absl::UnauthenticatedError("")));
     } else {
-      Add("credential", "ok", file);
+      Add("credential", "ok", detail);
+    }
+    if ((fs::status(file, ignored).permissions() & fs::perms::others_read) != fs::perms::none)
+      Add("credential", "warning", "other users can read " + file, "chmod 600 " + file);
+  }
+
+  void CheckGrants(const AdminClient& daemon) {
+    std::map<std::string, absl::Time> latest;
+    const wire::GrantList list =
+        daemon.Call(&wire::Admin::Stub::ListGrants).value_or(wire::GrantList());
+    for (const wire::GrantSummary& grant : list.grants())
+      latest[grant.name()] = std::max(latest[grant.name()], ParseTimestamp(grant.expires_at()));
+    for (const auto& [name, expiry] : latest) {
+      if (expiry > absl::Now() && expiry < absl::Now() + kExpiryNotice)
+        Add("grants", "warning",
+            absl::StrCat("the last credential of ", name, " expires on ", FormatDate(expiry)),
+            "if it is still needed, make another with `clutch grant`");
     }
   }
 
@@ -149,22 +177,25 @@ class Examination {
           "remove `sandbox = false` from its configuration, or allow user namespaces");
     }
     for (const wire::DeviceSummary& device : list.devices())
-      Add("driver", "ok", device.name() + ": " + device.driver());
+      Add("driver", "ok",
+          TitleOf(device.id(), server.address(), device.name()) + ": " + device.driver());
     for (const std::string& problem : list.problems()) {
       const bool fatal =
           list.devices().empty() || std::ranges::contains(list.card_problems(), problem);
       Add("driver", fatal ? "failed" : "warning", problem,
           "install or repair the driver, then restart clutchd");
     }
-    CheckNodes(*daemon);
+    CheckSetup(*daemon);
+    if (list.administrator()) CheckGrants(*daemon);
     return !list.devices().empty();
   }
 
-  void CheckNodes(const AdminClient& daemon) {
+  void CheckSetup(const AdminClient& daemon) {
     wire::ListDevicesRequest request;
-    request.set_with_nodes(true);
+    request.set_with_checks(true);
     const auto list = daemon.Call(&wire::Admin::Stub::ListDevices, request);
     if (!list.ok()) return Add("nodes", "failed", Message(list.status()));
+    for (const std::string& warning : list->warnings()) Add("settings", "warning", warning);
     for (const wire::NodeAccess& node : list->nodes()) {
       std::vector<std::string> openers(node.users().begin(), node.users().end());
       for (const std::string& group : node.groups()) openers.push_back("the group " + group);
@@ -187,7 +218,8 @@ class Examination {
       Add("kernel", "failed", "the ICD found no device",
           "install the same version of Clutch as the daemon has");
     for (const cl::Device& device : devices) {
-      const std::string name = device.getInfo<CL_DEVICE_NAME>();
+      const std::string name =
+          TitleOf(IdOf(device), ServerOf(device), device.getInfo<CL_DEVICE_NAME>());
       if (const absl::Status ran = Attempt([&] { return RunCheckedKernel(device); }); ran.ok()) {
         Add("kernel", "ok", name + ": right results with copied, allocated and adopted memory");
       } else {

@@ -5,6 +5,7 @@
 #include "absl/strings/str_split.h"
 #include "cli/commands/admin_client.h"
 #include "cli/commands/commands.h"
+#include "proto/base/dates.h"
 #include "proto/base/text.h"
 #include "proto/base/units.h"
 
@@ -27,7 +28,12 @@ std::string StateOf(const wire::JobSummary& job) {
 }
 
 std::string ClientOf(const wire::JobSummary& job) {
+  if (job.has_host()) return absl::StrCat(job.remote_pid(), "@", job.host());
   return job.has_pid() ? absl::StrCat(job.pid()) : job.address();
+}
+
+std::string DateOf(const std::string& timestamp) {
+  return If(!timestamp.empty(), FormatDate(ParseTimestamp(timestamp)));
 }
 
 void PrintSection(const std::string& title, const Table& table) {
@@ -98,23 +104,25 @@ Table DeviceTable(const wire::DeviceList& list, bool name_servers) {
 
 Table JobTable(const wire::JobList& list, bool name_servers) {
   constexpr int kCommandColumns = 40;
-  Table table({"SERVER", ">ID", "TENANT", "CLIENT", "DEVICE", "STATE", "PRIORITY", ">MEMORY",
-               ">SWAPPED", ">TIME", ">WAITED", ">IDLE", ">QUEUE", ">AGE", "COMMAND",
-               "ENDED BECAUSE"});
+  Table table({"SERVER", ">ID", "TENANT", "POD", "CLIENT", "DEVICE", "STATE", "PRIORITY", ">MEMORY",
+               ">SWAPPED", ">TIME", ">WAITED", ">IDLE", ">QUEUE", ">AGE", "STARTED", "ENDED",
+               "COMMAND", "ENDED BECAUSE"});
+  const bool has_history = std::ranges::any_of(list.jobs(), &wire::JobSummary::has_ended_at);
   for (const wire::JobSummary& job : list.jobs()) {
     const bool held_up =
         std::ranges::contains(std::array{"queued", "waiting", "throttled", "swapping",
                                          "disconnected", "pausing", "paused", "resuming", "moving"},
                               job.state());
     table.Add(
-        {If(name_servers, job.server()), absl::StrCat(job.id()), job.tenant(), ClientOf(job),
-         absl::StrJoin(job.devices(), ","), StateOf(job),
+        {If(name_servers, job.server()), absl::StrCat(job.id()), job.tenant(), job.pod(),
+         ClientOf(job), absl::StrJoin(job.devices(), ","), StateOf(job),
          If(job.priority() != "normal", job.priority()), MemoryOf(job),
          If(job.swapped_bytes() != 0, FormatSize(job.swapped_bytes())),
          FormatSeconds(job.device_seconds()),
          If(job.waited_seconds() > 0, FormatSeconds(job.waited_seconds())),
          If(job.idle_seconds() >= 1, FormatSeconds(job.idle_seconds())),
          absl::StrCat(job.queue_depth()), FormatSeconds(job.age_seconds()),
+         If(has_history, DateOf(job.started_at())), DateOf(job.ended_at()),
          Width(job.command()) > kCommandColumns ? Clip(job.command(), kCommandColumns - 3) + "..."
                                                 : job.command(),
          job.end_reason()},
@@ -167,7 +175,12 @@ absl::Status Inspect(uint64_t id, bool json) {
   const std::pair<const char*, std::string> facts[] = {
       {"Job", absl::StrCat(job.id(), ": ", job.command())},
       {"Tenant", job.tenant()},
-      {"Client", absl::StrCat(job.has_pid() ? "pid " : "", ClientOf(job), ", by ", job.carrier())},
+      {"Pod", job.pod()},
+      {"Client",
+       absl::StrCat(If(job.has_pid() || job.has_host(), "pid "), ClientOf(job),
+                    If(job.has_host(), " from " + job.address()), ", by ", job.carrier())},
+      {"Started", DateOf(job.started_at())},
+      {"Ended", DateOf(job.ended_at())},
       {"Priority", job.priority()},
       {"State",
        StateOf(job) +
@@ -177,6 +190,8 @@ absl::Status Inspect(uint64_t id, bool json) {
       {"Memory",
        MemoryOf(job) + If(job.has_kernel_memory_bytes(),
                           " (the kernel charges " + FormatSize(job.kernel_memory_bytes()) + ")")},
+      {"Peak",
+       If(job.peak_memory_bytes() > job.memory_bytes(), FormatSize(job.peak_memory_bytes()))},
       {"Swapped",
        If(job.swapped_bytes() != 0, FormatSize(job.swapped_bytes()) + " of that is on the host")},
       {"Time", absl::StrCat(FormatSeconds(job.device_seconds()), " on the device in ",

@@ -64,20 +64,31 @@ absl::Status KeepPrivateDaemon(const Fd& owner, const Fd& report) {
 
 }  // namespace
 
+absl::Status UsePrivateDaemon() {
+  const absl::StatusOr<std::string> socket = StartKeeper(KeepPrivateDaemon);
+  if (absl::IsAborted(socket.status()))
+    return absl::UnavailableError("a private daemon did not start");
+  RETURN_IF_ERROR(socket.status());
+  setenv("CLUTCH_SERVERS", ("unix:" + *socket).c_str(), 1);
+  return absl::OkStatus();
+}
+
 absl::Status EnsureDaemon() {
   if (!Server::Configured().empty()) return absl::OkStatus();
-  std::string socket = kSystemSocket;
-  if (absl::Status system = ConnectUnix(socket, SOCK_STREAM).status();
-      absl::IsPermissionDenied(system)) {
-    return system;
-  } else if (!system.ok()) {
-    const absl::StatusOr<std::string> started = StartKeeper(KeepPrivateDaemon);
-    if (absl::IsAborted(started.status()))
-      return absl::UnavailableError("no daemon is running, and a private one did not start");
-    ASSIGN_OR_RETURN(socket, started);
+  absl::Status system = ConnectUnix(kSystemSocket, SOCK_STREAM).status();
+  if (system.ok()) setenv("CLUTCH_SERVERS", SystemAddress().c_str(), 1);
+  if (system.ok() || absl::IsPermissionDenied(system)) return system;
+  if (ExpectsSystemDaemon()) {
+    return absl::UnavailableError(
+        absl::StrCat("the system's daemon is down or out of reach (", system.message(),
+                     getenv("KUBERNETES_SERVICE_HOST") != nullptr
+                         ? absl::StrCat("); a container gets it by asking for ", kResourceName,
+                                        " under resources.limits")
+                         : "); start it with `sudo systemctl start clutchd`, or do without by "
+                           "`clutch run --private`"));
   }
-  setenv("CLUTCH_SERVERS", ("unix:" + socket).c_str(), 1);
-  return absl::OkStatus();
+  PrintLine("clutch", "no daemon is installed or configured, so a private one serves this command");
+  return UsePrivateDaemon();
 }
 
 absl::Status SelectIcd() {
@@ -90,10 +101,11 @@ absl::Status SelectIcd() {
   return absl::OkStatus();
 }
 
-int Run(const std::vector<std::string>& command, std::optional<uint64_t> wait_for_bytes) {
+int Run(const std::vector<std::string>& command, std::optional<uint64_t> wait_for_bytes,
+        bool privately) {
   absl::Status ready = SelectIcd();
   if (ready.ok()) ready = ConfiguredDevices().status();
-  if (ready.ok()) ready = EnsureDaemon();
+  if (ready.ok()) ready = privately ? UsePrivateDaemon() : EnsureDaemon();
   if (ready.ok() && wait_for_bytes) ready = AwaitReservation(command, *wait_for_bytes);
   if (!ready.ok()) {
     PrintLine("clutch", Message(ready));

@@ -2,6 +2,7 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
+#include "proto/base/extensions.h"
 
 namespace clutch::cli {
 
@@ -31,6 +32,22 @@ std::vector<cl::Device> AllDevices() {
     return absl::OkStatus();
   }).IgnoreError();  // Having no platform is the only failure, and the ICD has said why.
   return all;
+}
+
+cl_uint IdOf(const cl::Device& device) {
+  cl_uint id = 0;
+  device.getInfo(kDeviceId, &id);
+  return id;
+}
+
+std::string ServerOf(const cl::Device& device) {
+  std::string server;
+  cl::Platform(device.getInfo<CL_DEVICE_PLATFORM>()).getInfo(kPlatformServer, &server);
+  return server;
+}
+
+std::string TitleOf(uint64_t id, const std::string& server, const std::string& name) {
+  return absl::StrCat("device ", id, " on ", server, ", ", name);
 }
 
 absl::Status Attempt(const std::function<absl::Status()>& work) {

@@ -26,6 +26,12 @@ struct Workload {
 // Every device of every daemon. Call SelectIcd() first.
 std::vector<cl::Device> AllDevices();
 
+// As `clutch devices` has them.
+cl_uint IdOf(const cl::Device& device);
+std::string ServerOf(const cl::Device& device);
+// "device 2 on HOST:PORT, NAME"
+std::string TitleOf(uint64_t id, const std::string& server, const std::string& name);
+
 // The bindings report errors by exceptions, which end here.
 absl::Status Attempt(const std::function<absl::Status()>& work);
 

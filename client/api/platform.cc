@@ -98,7 +98,8 @@ void CreateSubDevices(cl_device_id handle, const cl_device_partition_property* p
   if (count != nullptr) *count = made.count();
   for (int i = 0; devices != nullptr && i < made.devices_size(); ++i) {
     InfoMap info =
-        ServedDeviceInfo(InfoMap(made.devices(i).values()), parent->host_access.works_in_place);
+        ServedDeviceInfo(InfoMap(made.devices(i).values()), parent->info.Get<cl_uint>(kDeviceId),
+                         parent->host_access.works_in_place);
     // The tenant's quota has cut these.
     for (const cl_uint name : {CL_DEVICE_GLOBAL_MEM_SIZE, CL_DEVICE_MAX_MEM_ALLOC_SIZE}) {
       info.Replace(name, std::min(info.Get<cl_ulong>(name), parent->info.Get<cl_ulong>(name)));

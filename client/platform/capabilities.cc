@@ -70,7 +70,8 @@ InfoMap ServedPlatformInfo(InfoMap info, const std::string& address) {
   return info;
 }
 
-InfoMap ServedDeviceInfo(InfoMap info, bool works_in_place) {
+InfoMap ServedDeviceInfo(InfoMap info, cl_uint id, bool works_in_place) {
+  info.Set(kDeviceId, id);
   ServeExtensions(info, CL_DEVICE_EXTENSIONS, CL_DEVICE_EXTENSIONS_WITH_VERSION);
   LimitVersion(info, CL_DEVICE_VERSION, CL_DEVICE_NUMERIC_VERSION);
   LimitVersionText(info, CL_DEVICE_OPENCL_C_VERSION);

@@ -7,6 +7,6 @@
 namespace clutch::client {
 
 InfoMap ServedPlatformInfo(InfoMap info, const std::string& address);
-InfoMap ServedDeviceInfo(InfoMap info, bool works_in_place);
+InfoMap ServedDeviceInfo(InfoMap info, cl_uint id, bool works_in_place);
 
 }  // namespace clutch::client

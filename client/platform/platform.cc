@@ -33,8 +33,8 @@ void AddPlatforms(std::span<const Offer> offers) {
                                shared && device->uses_host_pointers(),
                                !device->copies_host_pointers(), shared && device->shares_images()};
     platform->devices.push_back(std::make_shared<Device>(
-        *platform, device->id(), ServedDeviceInfo(InfoMap(device->info()), access.works_in_place),
-        access));
+        *platform, device->id(),
+        ServedDeviceInfo(InfoMap(device->info()), device->id(), access.works_in_place), access));
   }
 }
 

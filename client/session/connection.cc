@@ -91,7 +91,8 @@ std::vector<Connection*> Connection::ContactMissing() {
     const std::vector<std::string> addresses = ConfiguredAddresses();
     for (const std::string& address : addresses)
       All().push_back(new Connection(address, true, addresses.size() == 1));
-    if (addresses.empty()) All().push_back(new Connection(SystemAddress(), false, true));
+    if (addresses.empty())
+      All().push_back(new Connection(SystemAddress(), ExpectsSystemDaemon(), true));
   }
   std::vector<Connection*> missing = All();
   std::erase_if(missing,
@@ -158,6 +159,8 @@ absl::StatusOr<Opening::Result> Connection::RequestJob() {
     open.set_priority(Printable(priority, 16));
   if (const char* reservation = secure_getenv("CLUTCH_RESERVATION"))
     open.set_reservation(Printable(reservation, 64));
+  open.set_host(HostName());
+  open.set_pid(getpid());
   open.set_command(
       ReadFile("/proc/self/cmdline").value_or(program_invocation_name).substr(0, kMaxCommandBytes));
   if (!route_.link_socket().empty()) {

@@ -4,6 +4,8 @@
 
 #include <random>
 
+#include "absl/strings/ascii.h"
+#include "proto/base/dates.h"
 #include "proto/base/files.h"
 #include "proto/base/text.h"
 #include "proto/protocol.h"
@@ -15,20 +17,47 @@ constexpr std::chrono::seconds kAuthorityLifetime = std::chrono::years(50);
 constexpr char kRecordsFile[] = "credentials.json";
 constexpr char kAuthorityFile[] = "authority.pem";
 
+absl::StatusOr<wire::CredentialRecords> ReadRecords(const std::filesystem::path& folder) {
+  const std::filesystem::path path = folder / kRecordsFile;
+  wire::CredentialRecords records;
+  const absl::StatusOr<std::string> json = ReadFile(path);
+  if (absl::IsNotFound(json.status())) return records;
+  RETURN_IF_ERROR(json.status());
+  const auto parsed = google::protobuf::util::JsonStringToMessage(*json, &records);
+  if (!parsed.ok())
+    return absl::DataLossError(absl::StrCat(path.string(), " is damaged: ", parsed.ToString()));
+  return records;
+}
+
+wire::GrantSummary SummaryOf(const std::string& name, const std::string& id, std::time_t expires) {
+  wire::GrantSummary summary;
+  summary.set_name(name);
+  summary.set_id(id);
+  summary.set_expires_at(Timestamp(absl::FromTimeT(expires)));
+  return summary;
+}
+
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Authority>> Authority::Open(const StateFolder& state,
-                                                           const Config& config) {
-  auto authority = std::make_unique<Authority>(state.path(), config);
-  const std::filesystem::path path = state.path() / kRecordsFile;
-  const absl::StatusOr<std::string> json = ReadFile(path);
-  if (absl::IsNotFound(json.status())) return authority;
-  RETURN_IF_ERROR(json.status());
+                                                           const Config& config, Records& history,
+                                                           const wire::Handover& inherited) {
+  auto authority = std::make_unique<Authority>(state.path(), config, history);
   const MutexLock lock(authority->mutex_);
-  const auto parsed = google::protobuf::util::JsonStringToMessage(*json, &authority->records_);
-  if (!parsed.ok())
-    return absl::DataLossError(absl::StrCat(path.string(), " is damaged: ", parsed.ToString()));
+  authority->saved_ = !inherited.has_unsaved_credentials() ||
+                      !authority->records_.ParseFromString(inherited.unsaved_credentials());
+  if (authority->saved_) {
+    ASSIGN_OR_RETURN(authority->records_, ReadRecords(state.path()));
+  }
   return authority;
+}
+
+std::optional<std::set<std::string>> Authority::GrantedNames(const std::filesystem::path& state) {
+  const absl::StatusOr<wire::CredentialRecords> records = ReadRecords(state);
+  if (!records.ok()) return std::nullopt;
+  std::set<std::string> names;
+  for (const wire::CredentialRecords::Grant& grant : records->grants()) names.insert(grant.name());
+  return names;
 }
 
 absl::Status Authority::LoadOrCreateOwn() {
@@ -79,7 +108,7 @@ absl::StatusOr<Authority::ServerIdentity> Authority::Identity() {
   return identity;
 }
 
-absl::Status Authority::Save(wire::CredentialRecords records) {
+absl::Status Authority::Write(const wire::CredentialRecords& records) {
   google::protobuf::util::JsonPrintOptions options;
   options.add_whitespace = true;
   std::string json;
@@ -87,13 +116,26 @@ absl::Status Authority::Save(wire::CredentialRecords records) {
     return absl::InternalError("cannot encode the credential records");
   }
   RETURN_IF_ERROR(WriteFileAtomically(folder_ / kRecordsFile, json, 0600));
-  records_ = std::move(records);
+  saved_ = true;
   return absl::OkStatus();
 }
 
-absl::StatusOr<std::string> Authority::Grant(const std::string& name, bool administrator,
-                                             std::chrono::seconds lifetime) {
+absl::Status Authority::Save() {
+  const MutexLock lock(mutex_);
+  return saved_ ? absl::OkStatus() : Write(records_);
+}
+
+void Authority::Bequeath(wire::Handover& to) {
+  MutexLock lock(mutex_);
+  if (!saved_) to.set_unsaved_credentials(records_.SerializeAsString());
+  lock.release();
+}
+
+absl::StatusOr<wire::GrantReply> Authority::Grant(const std::string& name, bool administrator,
+                                                  std::chrono::seconds lifetime) {
   RETURN_IF_ERROR(CheckTenantName(name));
+  if (absl::StripAsciiWhitespace(name) != name)
+    return absl::InvalidArgumentError("a name cannot begin or end with a space");
   if (is_operators()) {
     return absl::FailedPreconditionError(
         "this daemon trusts the operator's authority ([tls]), which issues its credentials");
@@ -109,47 +151,113 @@ absl::StatusOr<std::string> Authority::Grant(const std::string& name, bool admin
   grant.set_serial(SerialOf(client.certificate));
   grant.set_administrator(administrator);
   grant.set_expires(ValidUntil(client.certificate));
-  RETURN_IF_ERROR(Save(std::move(records)));
-  return ToPem(client.key) + ToPem(client.certificate) + ToPem(own_.certificate);
+  RETURN_IF_ERROR(Write(records));
+  records_ = records;
+  wire::GrantReply reply;
+  reply.set_pem(ToPem(client.key) + ToPem(client.certificate) + ToPem(own_.certificate));
+  reply.set_id(grant.serial());
+  return reply;
 }
 
-absl::Status Authority::Revoke(const std::string& name) {
-  RETURN_IF_ERROR(CheckTenantName(name));
+bool Authority::IsRevokedAlone(const std::string& name, const std::string& id) const {
+  return std::ranges::any_of(records_.revoked_alone(), [&](const auto& grant) {
+    return grant.name() == name && grant.serial() == id;
+  });
+}
+
+absl::StatusOr<wire::GrantList> Authority::List() const {
+  ASSIGN_OR_RETURN(const auto uses, history_.Uses());
+  wire::GrantList list;
   const MutexLock lock(mutex_);
-  wire::CredentialRecords records = records_;
-  auto& grants = *records.mutable_grants();
-  const auto removed = std::remove_if(grants.begin(), grants.end(),
-                                      [&](const auto& grant) { return grant.name() == name; });
+  if (is_operators()) {
+    for (const auto& [key, use] : uses) {
+      const auto revoked = records_.revoked().find(use.name());
+      if (!IsRevokedAlone(use.name(), use.id()) &&
+          (revoked == records_.revoked().end() ||
+           ParseTimestamp(use.last_used_at()) > absl::FromTimeT(revoked->second)))
+        *list.add_grants() = use;
+    }
+    return list;
+  }
+  for (const wire::CredentialRecords::Grant& grant : records_.grants()) {
+    const auto use = uses.find({grant.name(), grant.serial()});
+    (*list.add_grants() =
+         use != uses.end() ? use->second : SummaryOf(grant.name(), grant.serial(), grant.expires()))
+        .set_administrator(grant.administrator());
+  }
+  return list;
+}
+
+absl::StatusOr<std::string> Authority::FindId(const std::string& name,
+                                              const std::string& beginning) const {
+  ASSIGN_OR_RETURN(const wire::GrantList list, List());
+  std::vector<std::string> found;
+  for (const wire::GrantSummary& grant : list.grants()) {
+    if (grant.name() != name || beginning.empty()) continue;
+    if (grant.id() == Folded(beginning)) return grant.id();
+    if (grant.id().starts_with(Folded(beginning))) found.push_back(grant.id());
+  }
+  if (found.size() == 1) return found.front();
+  if (found.empty())
+    return absl::NotFoundError(name + " has no credential with that id; see `clutch grants`");
+  return absl::InvalidArgumentError("several of its credentials' ids begin so; give more of it");
+}
+
+absl::StatusOr<std::string> Authority::Revoke(const std::string& name,
+                                              const std::optional<std::string>& id) {
+  RETURN_IF_ERROR(CheckTenantName(name));
+  ASSIGN_OR_RETURN(const std::string serial, id ? FindId(name, *id) : "");
+  const MutexLock lock(mutex_);
+  auto& grants = *records_.mutable_grants();
+  const auto removed = std::remove_if(grants.begin(), grants.end(), [&](const auto& grant) {
+    return grant.name() == name && (!id || grant.serial() == serial);
+  });
   if (removed == grants.end() && !is_operators())
     return absl::NotFoundError("no credential is granted to " + name);
   grants.erase(removed, grants.end());
-  if (is_operators()) (*records.mutable_revoked())[name] = std::time(nullptr);
-  return Save(std::move(records));
+  if (is_operators() && id) {
+    wire::CredentialRecords::Grant& revoked = *records_.add_revoked_alone();
+    revoked.set_name(name);
+    revoked.set_serial(serial);
+  } else if (is_operators()) {
+    (*records_.mutable_revoked())[name] = std::time(nullptr);
+  }
+  saved_ = false;
+  return serial;
 }
 
-absl::StatusOr<Caller> Authority::Recognize(const std::string& certificate_pem) const {
+absl::StatusOr<Caller> Authority::Recognize(const std::string& certificate_pem,
+                                            const std::string& address) const {
   const std::vector<Certificate> chain = ParseCertificates(certificate_pem);
   if (chain.empty()) return absl::UnauthenticatedError("the credential is missing");
   const Certificate& certificate = chain.front();
-  Caller caller = {.tenant = CommonName(certificate)};
+  Caller caller = {{CommonName(certificate)}};
+  caller.address = address;
+  caller.credential = SerialOf(certificate);
   if (!CheckTenantName(caller.tenant).ok())
     return absl::UnauthenticatedError("the credential's common name is not a tenant's name");
-  const auto refusal = [&](const char* why) {
+  const auto refusal = [&](const std::string& why) {
     return absl::UnauthenticatedError(absl::StrCat("the credential of ", caller.tenant, why));
   };
   // A connection can outlast its certificate.
-  if (ValidUntil(certificate) <= std::time(nullptr)) return refusal(" has expired");
+  if (ValidUntil(certificate) <= std::time(nullptr))
+    return refusal(" has expired, by the daemon's clock: " + FormatDateWithZone(absl::Now()));
   const MutexLock lock(mutex_);
   if (is_operators()) {
     const auto revoked = records_.revoked().find(caller.tenant);
-    if (revoked != records_.revoked().end() && ValidFrom(certificate) <= revoked->second)
+    if ((revoked != records_.revoked().end() && ValidFrom(certificate) <= revoked->second) ||
+        IsRevokedAlone(caller.tenant, caller.credential))
       return refusal(" was revoked");
-    return caller;
+  } else {
+    const auto grant = std::ranges::find(records_.grants(), caller.credential,
+                                         &wire::CredentialRecords::Grant::serial);
+    if (grant == records_.grants().end()) return refusal(" was revoked");
+    caller.administrator = grant->administrator();
   }
-  const auto grant = std::ranges::find(records_.grants(), SerialOf(certificate),
-                                       &wire::CredentialRecords::Grant::serial);
-  if (grant == records_.grants().end()) return refusal(" was revoked");
-  caller.administrator = grant->administrator();
+  wire::GrantSummary use = SummaryOf(caller.tenant, caller.credential, ValidUntil(certificate));
+  use.set_last_used_at(Timestamp(absl::Now()));
+  use.set_last_used_from(address.substr(0, address.rfind(':')));
+  history_.NoteUse(std::move(use));
   return caller;
 }
 

@@ -10,6 +10,7 @@
 #include "proto/base/fd.h"
 #include "proto/base/mutex.h"
 #include "proto/base/status_macros.h"
+#include "proto/dial/servers.h"
 
 namespace clutch::daemon {
 namespace {
@@ -51,16 +52,19 @@ wire::SavedCaller Saved(const Caller& caller) {
   saved.set_pid(caller.pid);
   saved.set_address(caller.address);
   saved.mutable_groups()->Add(caller.groups.begin(), caller.groups.end());
+  if (caller.share) *saved.mutable_share() = *caller.share;
+  saved.set_credential(caller.credential);
   return saved;
 }
 
 Caller Restored(const wire::SavedCaller& saved) {
-  return {saved.tenant(),
+  return {{saved.tenant(), saved.has_share() ? std::optional(saved.share()) : std::nullopt},
           saved.administrator(),
           saved.has_uid() ? std::optional(saved.uid()) : std::nullopt,
           static_cast<pid_t>(saved.pid()),
           saved.address(),
-          {saved.groups().begin(), saved.groups().end()}};
+          {saved.groups().begin(), saved.groups().end()},
+          saved.credential()};
 }
 
 Caller LocalCaller(int connection, const Config& config) {
@@ -69,7 +73,12 @@ Caller LocalCaller(int connection, const Config& config) {
   groups.push_back(peer.gid);
   const bool administrator = peer.uid == 0 || peer.uid == geteuid() ||
                              std::ranges::contains(groups, FindGroup(config.admin_group));
-  return {UserName(peer.uid), administrator, peer.uid, peer.pid, "", std::move(groups)};
+  return {{UserName(peer.uid)}, administrator, peer.uid, peer.pid, "", std::move(groups)};
+}
+
+Caller PodCaller(int connection, const wire::PodShare& share) {
+  const ucred peer = CredentialsOf(connection);
+  return {{share.pod_namespace(), share}, false, peer.uid, peer.pid};
 }
 
 absl::StatusOr<Caller> IfServed(Caller local) {
@@ -84,8 +93,7 @@ absl::Status Serve(const absl::StatusOr<Caller>& caller, const Handler& handler)
 
 grpc::Status Serve(const Identify& identify, const grpc::ServerContext& context,
                    const Handler& handler) {
-  const absl::Status status = Serve(identify(context), handler);
-  return {static_cast<grpc::StatusCode>(status.code()), Message(status)};
+  return ToGrpc(Serve(identify(context), handler));
 }
 
 }  // namespace clutch::daemon

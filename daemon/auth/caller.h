@@ -18,19 +18,25 @@ class Status;
 
 namespace clutch::daemon {
 
-struct Caller {
-  std::string tenant;
+struct Caller : Account {
   bool administrator = false;
-  // A local caller has these; a remote one, an address.
+  // A local caller has these; a remote one, an address and its credential's id.
   std::optional<uid_t> uid;
   pid_t pid = 0;
   std::string address;
   // Of a local caller's process.
   std::vector<gid_t> groups;
+  std::string credential;
 
-  bool MaySee(const std::string& owner) const { return administrator || tenant == owner; }
+  bool MaySee(const Account& owner) const {
+    return administrator || Sees(owner.tenant, owner.pod());
+  }
   std::string Describe() const {
-    return tenant + (uid ? " (pid " + std::to_string(pid) : " (from " + address) + ")";
+    return tenant +
+           (share ? " (pod " + pod()
+            : uid ? " (pid " + std::to_string(pid)
+                  : " (from " + address) +
+           ")";
   }
 };
 
@@ -39,6 +45,8 @@ Caller Restored(const wire::SavedCaller& saved);
 
 // By what the kernel says of the other end of a unix socket.
 Caller LocalCaller(int connection, const Config& config);
+// On a pod's own socket, where the user id means nothing.
+Caller PodCaller(int connection, const wire::PodShare& share);
 // A daemon that is not root's serves only its own user.
 absl::StatusOr<Caller> IfServed(Caller local);
 

@@ -6,7 +6,6 @@
 #include <functional>
 
 #include "absl/strings/ascii.h"
-#include "absl/strings/match.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "proto/base/files.h"
@@ -25,9 +24,10 @@ absl::Status Expected(const std::string& what) {
   return absl::InvalidArgumentError("expected " + what);
 }
 
+std::string WordOf(const toml::node& node) { return Folded(node.value_or(std::string_view())); }
+
 bool SaysUnlimited(const toml::node& node) {
-  const std::string text = absl::AsciiStrToLower(node.value_or(std::string()));
-  return text == "unlimited" || text == "none";
+  return WordOf(node) == "unlimited" || WordOf(node) == "none";
 }
 
 absl::Status Read(const toml::node& node, bool& value) {
@@ -99,7 +99,7 @@ absl::Status Read(const toml::node& node, Priority& priority) {
 absl::Status ReadDevices(const toml::node& node, uint64_t& devices) {
   constexpr int kMaxId = 64;
   devices = UINT64_MAX;
-  if (absl::EqualsIgnoreCase(node.value_or(std::string()), "all")) return absl::OkStatus();
+  if (WordOf(node) == "all") return absl::OkStatus();
   devices = 0;
   const auto add = [&](const toml::node& item) {
     uint64_t id = 0;
@@ -116,13 +116,12 @@ absl::Status ReadDevices(const toml::node& node, uint64_t& devices) {
 
 absl::Status ReadTurns(const toml::node& node, std::optional<bool>& turns) {
   turns = node.value_exact<bool>();
-  return turns || absl::EqualsIgnoreCase(node.value_or(std::string()), "measure")
-             ? absl::OkStatus()
-             : Expected(R"("measure", true or false)");
+  return turns || WordOf(node) == "measure" ? absl::OkStatus()
+                                            : Expected(R"("measure", true or false)");
 }
 
 absl::Status ReadSwap(const toml::node& node, std::optional<uint64_t>& swap) {
-  const std::string text = absl::AsciiStrToLower(node.value_or(std::string()));
+  const std::string text = WordOf(node);
   swap = text == "unlimited" ? uint64_t{1} << 60 : 0;
   const bool off = text == "none" || text == "off" || node.value_exact<bool>() == false ||
                    node.value_exact<int64_t>() == 0 || ParseSize(text).value_or(1) == 0;
@@ -132,6 +131,15 @@ absl::Status ReadSwap(const toml::node& node, std::optional<uint64_t>& swap) {
 template <typename Value>
 Reader Into(Value& value) {
   return [&value](const toml::node& node) { return Read(node, value); };
+}
+
+// For a name or an address, which cannot begin or end with a space.
+Reader TrimmedInto(std::string& value) {
+  return [&value](const toml::node& node) {
+    RETURN_IF_ERROR(Read(node, value));
+    absl::StripAsciiWhitespace(&value);
+    return absl::OkStatus();
+  };
 }
 
 Schema QuotaSchema(Quota& quota) {
@@ -148,7 +156,7 @@ Schema QuotaSchema(Quota& quota) {
   };
   const auto weight = [&](const toml::node& node) {
     quota.weight = NumberOf(node).value_or(0);
-    return quota.weight >= 0.001 && quota.weight <= 1e6
+    return quota.weight >= Quota::kLeastWeight && quota.weight <= 1e6
                ? absl::OkStatus()
                : Expected("a number from 0.001 to 1000000");
   };
@@ -168,18 +176,19 @@ class Parser {
     Config config;
     const std::map<std::string, Schema> sections = {
         {"daemon",
-         {{"admin_group", Into(config.admin_group)},
-          {"socket_group", Into(config.socket_group)},
-          {"metrics_listen", Into(config.metrics_listen)},
+         {{"admin_group", TrimmedInto(config.admin_group)},
+          {"socket_group", TrimmedInto(config.socket_group)},
+          {"metrics_listen", TrimmedInto(config.metrics_listen)},
           {"grace_period", Into(config.grace_period)},
           {"drain_time", Into(config.drain_time)},
+          {"pause_on_stop", Into(config.pause_on_stop)},
           {"turns", [&](const toml::node& node) { return ReadTurns(node, config.turns); }},
           {"swap", [&](const toml::node& node) { return ReadSwap(node, config.swap); }},
           {"swap_turn", Into(config.swap_turn)},
           {"max_jobs", Into(config.max_jobs)}}},
         {"worker",
          {{"sandbox", Into(config.sandbox)},
-          {"user", Into(config.worker_user)},
+          {"user", TrimmedInto(config.worker_user)},
           {"warm", Into(config.warm_workers)},
           {"paths", Into(config.worker_paths)},
           {"environment", Into(config.worker_environment)},
@@ -192,7 +201,7 @@ class Parser {
     for (const auto& [key, node] : root) {
       const std::string name(key.str());
       if (name == "tenant") {
-        RETURN_IF_ERROR(ReadTenants(node, config));
+        ASSIGN_OR_RETURN(config.tenants, ReadSections(node, name));
       } else if (name == "group") {
         ASSIGN_OR_RETURN(config.groups, ReadSections(node, name));
       } else if (sections.contains(name)) {
@@ -237,33 +246,23 @@ class Parser {
     return absl::OkStatus();
   }
 
-  // In the file's order.
-  absl::StatusOr<decltype(Config::groups)> ReadSections(const toml::node& all,
-                                                        const std::string& kind) const {
+  absl::StatusOr<std::vector<Config::Section>> ReadSections(const toml::node& all,
+                                                            const std::string& kind) const {
     if (!all.is_table()) return Mistake(all, kind, "expected sections like [" + kind + ".NAME]");
-    decltype(Config::groups) sections;
+    std::vector<Config::Section> sections;
     for (const auto& [key, node] : *all.as_table()) {
       const std::string name(key.str());
       Quota checked;
       RETURN_IF_ERROR(ReadTable(node, absl::StrCat(kind, ".", name), QuotaSchema(checked)));
-      sections.emplace_back(name, [table = *node.as_table()](Quota& quota) {
-        const Schema schema = QuotaSchema(quota);
-        for (const auto& [setting, value] : table)
-          schema.at(std::string(setting.str()))(value).IgnoreError();
-      });
+      sections.emplace_back(name, node.source().begin.line,
+                            [table = *node.as_table()](Quota& quota) {
+                              const Schema schema = QuotaSchema(quota);
+                              for (const auto& [setting, value] : table)
+                                schema.at(std::string(setting.str()))(value).IgnoreError();
+                            });
     }
-    std::ranges::stable_sort(sections, {}, [&](const auto& section) {
-      return all.as_table()->get(section.first)->source().begin.line;
-    });
+    std::ranges::stable_sort(sections, {}, &Config::Section::line);
     return sections;
-  }
-
-  absl::Status ReadTenants(const toml::node& tenants, Config& config) const {
-    ASSIGN_OR_RETURN(const auto sections, ReadSections(tenants, "tenant"));
-    config.tenants = {sections.begin(), sections.end()};
-    if (const auto defaults = config.tenants.extract("default"))
-      defaults.mapped()(config.default_quota);
-    return absl::OkStatus();
   }
 
   const std::string& path_;
@@ -271,20 +270,28 @@ class Parser {
 
 }  // namespace
 
+std::string Folded(std::string_view name) {
+  return absl::AsciiStrToLower(absl::StripAsciiWhitespace({name.data(), name.size()}));
+}
+
 std::optional<Priority> ParsePriority(std::string_view name) {
-  const std::string lower =
-      absl::AsciiStrToLower(absl::StripAsciiWhitespace({name.data(), name.size()}));
-  const auto* found = std::ranges::find(kPriorityNames, lower);
+  const auto* found = std::ranges::find(kPriorityNames, Folded(name));
   if (found == kPriorityNames.end()) return std::nullopt;
   return static_cast<Priority>(found - kPriorityNames.begin());
 }
 
 Quota Config::QuotaOf(const std::string& tenant, const std::set<std::string>& its_groups) const {
-  Quota quota = default_quota;
-  for (const auto& [group, section] : groups) {
-    if (its_groups.contains(group)) section(quota);
+  Quota quota;
+  for (const Section& section : tenants) {
+    if (section.IsFor("default")) section.apply(quota);
   }
-  if (const auto own = tenants.find(tenant); own != tenants.end()) own->second(quota);
+  for (const Section& section : groups) {
+    if (std::ranges::any_of(its_groups, std::bind_front(&Section::IsFor, &section)))
+      section.apply(quota);
+  }
+  for (const Section& section : tenants) {
+    if (section.IsFor(tenant) && !section.IsFor("default")) section.apply(quota);
+  }
   return quota;
 }
 
@@ -302,11 +309,6 @@ absl::StatusOr<Config> ParseConfig(const std::string& text, const std::string& p
 
 absl::StatusOr<std::string> ReadConfig(const std::string& path) {
   return ReadFile(path, kMaxConfigBytes);
-}
-
-absl::StatusOr<Config> LoadConfig(const std::string& path) {
-  ASSIGN_OR_RETURN(const std::string text, ReadConfig(path));
-  return ParseConfig(text, path);
 }
 
 }  // namespace clutch::daemon

@@ -20,7 +20,12 @@ inline constexpr std::array<std::string_view, 3> kPriorityNames = {"low", "norma
 // In any case of letters.
 std::optional<Priority> ParsePriority(std::string_view name);
 
+// What is left of a name without its case and the spaces around it.
+std::string Folded(std::string_view name);
+
 struct Quota {
+  static constexpr double kLeastWeight = 0.001;
+
   std::optional<uint64_t> memory;
   uint64_t jobs = 128;
   double weight = 1;
@@ -37,6 +42,7 @@ struct Config {
   std::string metrics_listen;
   std::chrono::milliseconds grace_period = std::chrono::seconds(30);
   std::chrono::milliseconds drain_time = std::chrono::seconds(10);
+  bool pause_on_stop = false;
   uint64_t max_jobs = 512;
   // Unset, it is half of the host's memory.
   std::optional<uint64_t> swap;
@@ -57,11 +63,21 @@ struct Config {
   std::string tls_key;
   std::string tls_client_authority;
 
-  // Each changes what its section sets. Groups are in the file's order.
-  using Section = std::function<void(Quota&)>;
-  Quota default_quota;
-  std::vector<std::pair<std::string, Section>> groups;
-  std::map<std::string, Section> tenants;
+  struct Section {
+    std::string name;
+    uint32_t line = 0;
+    // Changes what the section sets.
+    std::function<void(Quota&)> apply;
+    // Nothing has just that name, so its case and the spaces around it do not matter.
+    bool is_loose = false;
+
+    bool IsFor(const std::string& other) const {
+      return is_loose ? Folded(name) == Folded(other) : name == other;
+    }
+  };
+  // In the file's order.
+  std::vector<Section> groups;
+  std::vector<Section> tenants;
 
   Quota QuotaOf(const std::string& tenant, const std::set<std::string>& its_groups = {}) const;
 };
@@ -69,6 +85,5 @@ struct Config {
 // An error names the file, line and key.
 absl::StatusOr<Config> ParseConfig(const std::string& text, const std::string& path);
 absl::StatusOr<std::string> ReadConfig(const std::string& path);
-absl::StatusOr<Config> LoadConfig(const std::string& path);
 
 }  // namespace clutch::daemon

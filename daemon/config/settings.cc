@@ -30,10 +30,16 @@ void Settings::Replace(Config config) {
   for (const auto& [tenant, member] : known) NoteGroups(tenant, member.process_groups);
 }
 
-Quota Settings::QuotaOf(const std::string& tenant) const {
+Quota Settings::QuotaOf(const Account& account) const {
   const MutexLock lock(mutex_);
-  const auto member = members_.find(tenant);
-  return member != members_.end() ? member->second.quota : config_->QuotaOf(tenant);
+  const auto member = members_.find(account.tenant);
+  Quota quota = member != members_.end() ? member->second.quota : config_->QuotaOf(account.tenant);
+  if (const auto& share = account.share) {
+    quota.memory = std::min(quota.memory.value_or(UINT64_MAX), share->units_size() * kPodUnitBytes);
+    quota.devices &= share->devices();
+    quota.weight = std::max(quota.weight * share->fraction(), Quota::kLeastWeight);
+  }
+  return quota;
 }
 
 void Settings::NoteGroups(const std::string& tenant, const std::vector<gid_t>& of_process) const {

@@ -5,6 +5,7 @@
 
 #include <atomic>
 
+#include "daemon/config/account.h"
 #include "daemon/config/config.h"
 #include "proto/base/mutex.h"
 
@@ -17,13 +18,13 @@ class Settings {
   std::shared_ptr<const Config> Get() const;
   void Replace(Config config);
 
-  // With what the tenant's groups give it.
-  Quota QuotaOf(const std::string& tenant) const;
+  // With what the tenant's groups give it, and within the share of a pod.
+  Quota QuotaOf(const Account& account) const;
   // Looks up the groups of a tenant that is calling. Those of its process count too.
   void NoteGroups(const std::string& tenant, const std::vector<gid_t>& of_process) const;
   // Of those that its quota allows.
-  uint64_t UndrainedDevices(const std::string& tenant) const {
-    return QuotaOf(tenant).devices & ~drained_devices;
+  uint64_t UndrainedDevices(const Account& account) const {
+    return QuotaOf(account).devices & ~drained_devices;
   }
 
   // Bit N - 1 stands for device N.

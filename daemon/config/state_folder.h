@@ -2,6 +2,7 @@
 //   format             the version of this layout
 //   authority.pem      the key and certificate of its own authority
 //   credentials.json   what it has granted and revoked
+//   records.*, last_id its jobs and their usage (daemon/records/records.h)
 //   cache/TENANT/      the drivers' build caches
 //   paused/*/          saved jobs (daemon/jobs/saved_job.h)
 #pragma once

@@ -1,6 +1,7 @@
 // Workers that have loaded their drivers and wait for a job.
 //
-// A sandbox holds one tenant's build cache, so each recent tenant has a warm worker of its own.
+// A sandbox holds one tenant's build cache, and one account's devices, so each recent account has a
+// warm worker of its own.
 #pragma once
 
 #include <list>
@@ -14,21 +15,26 @@ class WorkerPool {
   WorkerPool(Launcher& launcher, const Hardware& hardware, const Settings& settings)
       : launcher_(launcher), hardware_(hardware), settings_(settings) {}
 
-  // The tenant's warm worker, or else a new one.
+  // The account's warm worker, or else a new one.
   absl::StatusOr<std::unique_ptr<WorkerProcess>> Take(
-      const std::string& tenant, const std::shared_ptr<const Inventory>& inventory);
-  // Has Maintain() warm a worker for the tenant, no sooner than `delay` from now.
-  void Expect(const std::string& tenant, std::chrono::milliseconds delay = {});
+      const Account& account, const std::shared_ptr<const Inventory>& inventory);
+  // Has Maintain() warm a worker for the account, no sooner than `delay` from now.
+  void Expect(const Account& account, std::chrono::milliseconds delay = {});
   // Starts the workers that are due, and replaces those that are out of date.
   void Maintain();
   // Not while that runs.
   void Clear();
+  void NoteCrash(const WorkerProcess& worker, const Account& account) const {
+    launcher_.DistrustCache(worker, account.tenant);
+  }
 
  private:
   using Clock = std::chrono::steady_clock;
 
   struct Slot {
-    std::string tenant;
+    std::string key() const { return account.key(); }
+
+    Account account;
     Clock::time_point expected;
     Clock::time_point due;
     std::unique_ptr<WorkerProcess> worker;
@@ -38,13 +44,14 @@ class WorkerPool {
     uint64_t devices = 0;
   };
 
+  bool IsOutdated(const Slot& slot, const std::shared_ptr<const Inventory>& inventory) const;
   bool IsUsable(const Slot& slot, const std::shared_ptr<const Inventory>& inventory) const;
 
   Launcher& launcher_;
   const Hardware& hardware_;
   const Settings& settings_;
   Mutex mutex_;
-  // The latest tenant first.
+  // The latest first.
   std::list<Slot> slots_ ABSL_GUARDED_BY(mutex_);
 };
 

@@ -13,7 +13,7 @@ constexpr size_t kMovesAtOnce = 4;
 }  // namespace
 
 Mover::Result Mover::Evacuate(Job& job, const Watcher& watcher) {
-  const bool has_devices = placement_.CheckUndrained(job.terms.caller.tenant).ok();
+  const bool has_devices = placement_.CheckUndrained(job.terms.caller).ok();
   Result here = has_devices ? MoveToDevice(job, 0, watcher) : Result();
   if (here.ok()) return here;
   Result elsewhere = job.ending() ? Result() : MoveToServer(job, "", watcher);

@@ -3,6 +3,7 @@
 #include <poll.h>
 
 #include "daemon/worker/abi/prompt_thread.h"
+#include "proto/base/dates.h"
 #include "proto/base/text.h"
 #include "proto/base/units.h"
 
@@ -12,8 +13,11 @@ Job::Job(const wire::JobRecord& record)
     : terms(Terms::From(record)),
       device_seconds(record.device_seconds()),
       waited_seconds(record.waited_seconds()),
+      resumes_itself(record.resumes_itself()),
+      recorded{record.device_seconds(), record.peak_memory_bytes()},
       seats_(record.seats()),
       memory_bytes_(record.memory_bytes()),
+      peak_memory_bytes_(record.peak_memory_bytes()),
       launches_(record.launches()) {}
 
 wire::JobRecord Job::Record() const {
@@ -21,8 +25,10 @@ wire::JobRecord Job::Record() const {
   terms.WriteTo(record);
   record.set_device_seconds(device_seconds);
   record.set_waited_seconds(waited_seconds);
+  record.set_resumes_itself(resumes_itself);
   const MutexLock lock(mutex_);
   *record.mutable_seats() = seats_;
+  record.set_peak_memory_bytes(PeakBytes());
   record.set_memory_bytes(running_ ? running_->ShownBytes() : memory_bytes_);
   record.set_launches(running_ ? running_->status().launches.load() : launches_);
   return record;
@@ -56,6 +62,7 @@ void Job::Settle(const std::shared_ptr<RunningJob>& running, std::shared_ptr<Sav
     if (end_reason_) return;
     if (running_) {
       memory_bytes_ = running_->ShownBytes();
+      peak_memory_bytes_ = PeakBytes();
       launches_ = running_->status().launches;
     }
     left = std::exchange(running_, running);
@@ -96,6 +103,7 @@ void Job::Step(const RunningJob::Hooks& hooks) {
       running->Hear(hooks);
     } else if (exited && !running->end_reason()) {
       hooks.check_devices();
+      if (!running->end_reason() && running->worker().crashed()) hooks.note_crash(*running);
       const std::string end = running->worker().DescribeEnd();
       running->End(end.empty() ? kProgramExited : end);
     }
@@ -114,6 +122,7 @@ wire::JobSummary Job::Supervise(const RunningJob::Hooks& hooks) {
   for (const auto& running : last) AwaitReadable(running->worker().pidfd(), kForever);
   wire::JobSummary summary = Summarize();
   summary.set_queue_depth(0);
+  summary.set_ended_at(Timestamp(absl::Now()));
 
   const std::shared_ptr<SavedJob> removed_last = saved();
   const std::scoped_lock stepping(step_mutex_);
@@ -187,6 +196,12 @@ uint64_t Job::ShownBytes() const {
   return running_ ? running_->ShownBytes() : memory_bytes_;
 }
 
+uint64_t Job::PeakBytes() const {
+  if (!running_) return peak_memory_bytes_;
+  return std::max(
+      {peak_memory_bytes_, running_->status().peak_memory_bytes.load(), running_->ShownBytes()});
+}
+
 wire::JobSummary Job::Summarize() const {
   wire::JobSummary summary = SummaryOf(terms.id, terms.caller);
   summary.set_command(terms.command);
@@ -197,7 +212,11 @@ wire::JobSummary Job::Summarize() const {
   summary.set_device_seconds(device_seconds);
   summary.set_waited_seconds(waited_seconds);
   summary.set_age_seconds(Seconds(Clock::now() - terms.started));
+  summary.set_started_at(Timestamp(terms.StartDate()));
+  if (!terms.host.empty()) summary.set_host(terms.host);
+  if (terms.remote_pid != 0) summary.set_remote_pid(terms.remote_pid);
   const MutexLock lock(mutex_);
+  summary.set_peak_memory_bytes(PeakBytes());
   if (running_) {
     running_->Summarize(summary);
     if (const char* absence = link.Absence()) summary.set_state(absence);

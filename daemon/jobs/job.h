@@ -65,10 +65,20 @@ class Job : public std::enable_shared_from_this<Job> {
   std::atomic<const char*> activity = nullptr;
   std::atomic<double> device_seconds = 0;
   std::atomic<double> waited_seconds = 0;
+  // It is paused only for a stop of the daemon.
+  std::atomic<bool> resumes_itself = false;
+  // How far the records have it. Under the table's lock.
+  struct {
+    double device_seconds = 0;
+    uint64_t peak_memory_bytes = 0;
+    Clock::time_point charged = Clock::now();
+    std::optional<Clock::time_point> noted;
+  } recorded;
 
  private:
   // Waits for news, and handles it.
   void Step(const RunningJob::Hooks& hooks);
+  uint64_t PeakBytes() const REQUIRES_LOCK(mutex_);
 
   // Held by its thread while that handles news.
   std::mutex step_mutex_;
@@ -80,6 +90,7 @@ class Job : public std::enable_shared_from_this<Job> {
   Seats seats_ ABSL_GUARDED_BY(mutex_);
   // As they were when it last left a worker.
   uint64_t memory_bytes_ ABSL_GUARDED_BY(mutex_) = 0;
+  uint64_t peak_memory_bytes_ ABSL_GUARDED_BY(mutex_) = 0;
   uint64_t launches_ ABSL_GUARDED_BY(mutex_) = 0;
 };
 

@@ -38,7 +38,7 @@ bool JobTable::AwaitRoom(const std::string& tenant, MutexLock& lock,
 }
 
 absl::StatusOr<JobTable::Slot> JobTable::TryAdmit(const std::string& tenant) {
-  const uint64_t allowed = settings_.QuotaOf(tenant).jobs;
+  const uint64_t allowed = settings_.QuotaOf({tenant}).jobs;
   if (admitted_.count(tenant) >= allowed) {
     return absl::ResourceExhaustedError(
         absl::StrCat("the tenant ", Printable(tenant), " is at its quota of ", allowed, " jobs"));
@@ -51,8 +51,8 @@ absl::StatusOr<JobTable::Slot> JobTable::TryAdmit(const std::string& tenant) {
 }
 
 JobTable::Slot JobTable::Readmit(const std::string& tenant, uint64_t id) {
+  records_.ids().SkipThrough(id);
   const MutexLock lock(mutex_);
-  next_id_ = std::max(next_id_, id + 1);
   return NewSlot(tenant);
 }
 
@@ -65,7 +65,7 @@ JobTable::Slot JobTable::NewSlot(const std::string& tenant) {
 }
 
 absl::StatusOr<JobTable::Slot> JobTable::Admit(const std::string& tenant) {
-  const uint64_t allowed = settings_.QuotaOf(tenant).jobs;
+  const uint64_t allowed = settings_.QuotaOf({tenant}).jobs;
   MutexLock lock(mutex_);
   const auto fits = [&]() REQUIRES_LOCK(mutex_) { return admitted_.count(tenant) < allowed; };
   const auto is_own = [&](const auto& entry) {
@@ -81,11 +81,6 @@ absl::StatusOr<JobTable::Slot> JobTable::Admit(const std::string& tenant) {
 JobTable::Slot JobTable::TakeSlot(const std::string& tenant) {
   const MutexLock lock(mutex_);
   return TryAdmit(tenant).value_or(nullptr);
-}
-
-uint64_t JobTable::NewId() {
-  const MutexLock lock(mutex_);
-  return next_id_++;
 }
 
 bool JobTable::admitting() const {
@@ -105,7 +100,9 @@ Terms JobTable::TermsFor(const Caller& caller, const wire::OpenRequest& request)
           .staging_bytes = staging_bytes,
           .priority = ParsePriority(request.priority()).value_or(Priority::kHigh),
           .reservation = request.reservation(),
-          .first_memory_quota = settings_.QuotaOf(caller.tenant).memory};
+          .first_memory_quota = settings_.QuotaOf(caller).memory,
+          .host = caller.uid ? "" : Printable(request.host(), 64),
+          .remote_pid = caller.uid ? 0 : request.pid()};
 }
 
 absl::StatusOr<std::shared_ptr<Job>> JobTable::Start(const Caller& caller,
@@ -117,7 +114,7 @@ absl::StatusOr<std::shared_ptr<Job>> JobTable::Start(const Caller& caller,
     return absl::FailedPreconditionError(
         "the daemon's devices have changed since this program listed them");
   }
-  ASSIGN_OR_RETURN(auto worker, pool_.Take(caller.tenant, inventory));
+  ASSIGN_OR_RETURN(auto worker, pool_.Take(caller, inventory));
   Terms terms = TermsFor(caller, request);
   terms.shared_memory = shared_memory;
   auto job = std::make_shared<Job>(std::move(terms));
@@ -149,6 +146,7 @@ void JobTable::Add(const std::shared_ptr<Job>& job, Slot slot, const char* how) 
   {
     const MutexLock lock(mutex_);
     ++totals_[terms.caller.tenant].jobs_started;
+    records_.NoteUsage(terms.caller.tenant, {.jobs = 1});
   }
   Insert(job, std::move(slot));
 }
@@ -163,21 +161,28 @@ void JobTable::Insert(const std::shared_ptr<Job>& job, Slot slot) {
 }
 
 void JobTable::Supervise(std::shared_ptr<Job> job, Slot slot) {
-  const std::string tenant = job->terms.caller.tenant;
-  Ended ended = {job->Supervise({.reserve = std::bind_front(&JobTable::Reserve, this),
-                                 .quota_left = [&](const RunningJob&) { return QuotaLeft(tenant); },
-                                 .check_devices = [this] { hardware_.CheckHealth(); },
-                                 .review = review_}),
-                 tenant, job->terms.ticket};
+  const Account account = job->terms.caller;
+  const std::string& tenant = account.tenant;
+  Ended ended = {
+      job->Supervise(
+          {.reserve = std::bind_front(&JobTable::Reserve, this),
+           .quota_left = [&](const RunningJob&) { return QuotaLeft(account); },
+           .check_devices = [this] { hardware_.CheckHealth(); },
+           .note_crash =
+               [&](const RunningJob& running) { pool_.NoteCrash(running.worker(), account); },
+           .review = review_}),
+      tenant, job->terms.ticket};
   AddQuota(*job, ended.summary);
   Log(absl::StrCat("job ", ended.summary.id(), " of ", tenant, " ended after ",
                    FormatSeconds(ended.summary.age_seconds()), ": ", ended.summary.end_reason()));
-  pool_.Expect(tenant);
+  pool_.Expect(account);
   // While the job is still listed, so that a successor knows to wait for it.
   slot.reset();
 
   const MutexLock lock(mutex_);
   totals_[tenant].Add(ended.summary);
+  Charge(*job, ended.summary);
+  records_.NoteJob(tenant, ended.summary);
   jobs_.erase(ended.summary.id());
   job.reset();
   history_.push_back(std::move(ended));
@@ -207,44 +212,42 @@ void JobTable::ReclaimSpares(const RunningJob& asking, MutexLock& lock,
 }
 
 bool JobTable::Reserve(RunningJob& job, uint64_t bytes) {
-  const std::string& tenant = job.terms.caller.tenant;
-  const std::optional<uint64_t> quota = settings_.QuotaOf(tenant).memory;
-  const auto fits = [&]() REQUIRES_LOCK(mutex_) {
+  const Caller& caller = job.terms.caller;
+  std::string exceeded;
+  const auto fits_in = [&](const Account& payer) REQUIRES_LOCK(mutex_) {
+    const std::optional<uint64_t> quota = settings_.QuotaOf(payer).memory;
     // A job can be over a quota that came later, and may always shrink.
     if (!quota || bytes <= job.owner->ReservedBytes()) return true;
     uint64_t total = std::min(bytes, *quota + 1);
     for (const auto& [id, other] : jobs_) {
-      if (other != job.owner && other->terms.caller.tenant == tenant)
+      if (other != job.owner && payer.PaysFor(other->terms.caller))
         total += std::min(other->ReservedBytes(), *quota);
     }
+    if (total > *quota) exceeded = absl::StrCat(payer.kind(), "'s quota of ", FormatSize(*quota));
     return total <= *quota;
+  };
+  const auto fits = [&]() REQUIRES_LOCK(mutex_) {
+    return std::ranges::all_of(caller.Payers(), fits_in);
   };
   MutexLock lock(mutex_);
   if (!fits()) ReclaimSpares(job, lock, fits);
-  if (AwaitRoom(tenant, lock, fits)) {
+  if (AwaitRoom(caller.tenant, lock, fits)) {
     if (job.reserved_bytes.exchange(bytes) > bytes) changed_.notify_all();
     return true;
   }
-  Refused(absl::StrCat("job ", job.terms.id, " of ", tenant),
-          absl::ResourceExhaustedError(
-              absl::StrCat("more memory would exceed the quota of ", FormatSize(*quota))))
+  Refused(absl::StrCat("job ", job.terms.id, " of ", caller.tenant),
+          absl::ResourceExhaustedError("more memory would exceed the " + exceeded))
       .IgnoreError();
   return false;
 }
 
 absl::StatusOr<std::shared_ptr<Job>> JobTable::Find(const Caller& caller, uint64_t id) const {
-  const MutexLock lock(mutex_);
+  MutexLock lock(mutex_);
   const auto found = jobs_.find(id);
-  if (found != jobs_.end() && caller.MaySee(found->second->terms.caller.tenant))
-    return found->second;
-  for (const Ended& ended : history_) {
-    if (ended.summary.id() == id && caller.MaySee(ended.tenant)) {
-      return absl::NotFoundError(
-          absl::StrCat("job ", id, " has ended: ", ended.summary.end_reason()));
-    }
-  }
-  return absl::NotFoundError(
-      absl::StrCat("there is no job ", id, caller.administrator ? "" : " of yours"));
+  if (found != jobs_.end() && caller.MaySee(found->second->terms.caller)) return found->second;
+  lock.Unlock();
+  ASSIGN_OR_RETURN(const wire::JobSummary ended, FindEnded(caller, id));
+  return absl::NotFoundError(absl::StrCat("job ", id, " has ended: ", ended.end_reason()));
 }
 
 absl::StatusOr<std::shared_ptr<Job>> JobTable::FindByTicket(const std::string& ticket) const {
@@ -277,7 +280,7 @@ RunningJobs JobTable::Running() const {
 }
 
 void JobTable::AddQuota(const Job& job, wire::JobSummary& summary) const {
-  const Quota quota = settings_.QuotaOf(job.terms.caller.tenant);
+  const Quota quota = settings_.QuotaOf(job.terms.caller);
   if (quota.memory) summary.set_memory_quota_bytes(*quota.memory);
   summary.set_priority(
       std::string(kPriorityNames[std::to_underlying(job.terms.PriorityUnder(quota))]));
@@ -292,33 +295,19 @@ wire::JobSummary JobTable::Summarize(const Job& job) const {
   return summary;
 }
 
-wire::JobList JobTable::List(const Caller& caller, bool include_ended) const {
-  review_();
-  std::map<uint64_t, wire::JobSummary> summaries;
-  for (const auto& job : All()) {
-    if (caller.MaySee(job->terms.caller.tenant) && (include_ended || !job->ending()))
-      summaries[job->terms.id] = Summarize(*job);
-  }
-  if (include_ended) {
-    const MutexLock lock(mutex_);
-    for (const Ended& ended : history_) {
-      if (caller.MaySee(ended.tenant)) summaries[ended.summary.id()] = ended.summary;
+uint64_t JobTable::QuotaLeft(const Account& account) const {
+  uint64_t least = UINT64_MAX;
+  for (const Account& payer : account.Payers()) {
+    const std::optional<uint64_t> quota = settings_.QuotaOf(payer).memory;
+    if (!quota) continue;
+    uint64_t left = *quota;
+    for (const auto& job : All()) {
+      if (payer.PaysFor(job->terms.caller) && !job->ending())
+        left -= std::min(left, job->ShownBytes());
     }
+    least = std::min(least, left);
   }
-  wire::JobList list;
-  for (auto& [id, summary] : summaries) *list.add_jobs() = std::move(summary);
-  return list;
-}
-
-uint64_t JobTable::QuotaLeft(const std::string& tenant) const {
-  const std::optional<uint64_t> quota = settings_.QuotaOf(tenant).memory;
-  if (!quota) return UINT64_MAX;
-  uint64_t left = *quota;
-  for (const auto& job : All()) {
-    if (job->terms.caller.tenant == tenant && !job->ending())
-      left -= std::min(left, job->ShownBytes());
-  }
-  return left;
+  return least;
 }
 
 std::map<std::string, JobTable::Totals> JobTable::TotalsByTenant() const {

@@ -39,14 +39,17 @@ void JobTable::Bequeath(wire::Handover& to) {
     own.set_device_seconds(totals.device_seconds);
     own.set_waited_seconds(totals.waited_seconds);
   }
-  to.set_next_id(next_id_);
+  to.set_next_id(records_.ids().last() + 1);
+  ChargeAllLocked();
+  records_.Bequeath(to);
   lock.release();
 }
 
 void JobTable::Inherit(const wire::Handover& from, const std::map<std::string, Slot>& reserved) {
+  records_.ids().SkipThrough(from.next_id() - 1);
+  records_.Inherit(from);
   {
     const MutexLock lock(mutex_);
-    next_id_ = from.next_id();
     for (const wire::Handover::EndedJob& ended : from.history())
       history_.push_back({ended.summary(), ended.tenant(), ended.ticket()});
     for (const wire::Handover::Totals& totals : from.totals()) {

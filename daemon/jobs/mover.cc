@@ -107,7 +107,7 @@ absl::StatusOr<std::shared_ptr<SavedJob>> Mover::Save(RunningJob& running,
 absl::StatusOr<Mover::Successor> Mover::Summon(const Job& job) {
   hardware_.CheckHealth();
   Successor successor = {.inventory = hardware_.inventory()};
-  ASSIGN_OR_RETURN(successor.worker, pool_.Take(job.terms.caller.tenant, successor.inventory));
+  ASSIGN_OR_RETURN(successor.worker, pool_.Take(job.terms.caller, successor.inventory));
   return successor;
 }
 
@@ -180,10 +180,9 @@ Mover::Result Mover::Resume(Job& job, const Watcher& watcher) {
           "its program has not found this daemon yet; it may be stopped");
     std::this_thread::sleep_for(std::chrono::milliseconds(20));
   }
-  const std::string& tenant = job.terms.caller.tenant;
-  RETURN_IF_ERROR(placement_.CheckUndrained(tenant));
+  RETURN_IF_ERROR(placement_.CheckUndrained(job.terms.caller));
   ASSIGN_OR_RETURN(const Seats seats,
-                   Reseat(job.seats(), placement_.Candidates(tenant), {Match::kCapable}));
+                   Reseat(job.seats(), placement_.Candidates(job.terms.caller), {Match::kCapable}));
   ASSIGN_OR_RETURN(Successor successor, Summon(job));
   RETURN_IF_ERROR(Restore(job, std::move(successor), *saved, seats, operation));
   return "goes on, on " + NameUsedDevices(seats);
@@ -193,8 +192,9 @@ absl::Status Mover::CheckTarget(const Job& job, uint64_t device) const {
   const std::string name = absl::StrCat("device ", device);
   if (device > hardware_.inventory()->devices.size())
     return absl::NotFoundError("there is no " + name);
-  if (!(settings_.QuotaOf(job.terms.caller.tenant).devices & worker::BitOf(device)))
-    return absl::PermissionDeniedError("its tenant may not use " + name);
+  if (!(settings_.QuotaOf(job.terms.caller).devices & worker::BitOf(device)))
+    return absl::PermissionDeniedError(
+        absl::StrCat("its ", job.terms.caller.kind(), " may not use ", name));
   return settings_.drained_devices & worker::BitOf(device)
              ? absl::FailedPreconditionError(name + " is drained")
              : absl::OkStatus();
@@ -208,7 +208,7 @@ Mover::Result Mover::MoveToDevice(Job& job, uint64_t device, const Watcher& watc
   if (device != 0 && running->status().devices == worker::BitOf(device))
     return absl::StrCat("is on device ", device, " already");
   const auto reseat = [&] {
-    return Reseat(SeatsOf(job), placement_.Candidates(job.terms.caller.tenant), {.device = device});
+    return Reseat(SeatsOf(job), placement_.Candidates(job.terms.caller), {.device = device});
   };
   RETURN_IF_ERROR(reseat().status());
   ASSIGN_OR_RETURN(Successor successor, Summon(job));

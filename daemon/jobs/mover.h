@@ -55,6 +55,10 @@ class Mover {
   // In shelving.cc: leaves the paused jobs to the next daemon, and takes those of the last.
   void Shelve();
   void Unshelve();
+  // Returns the jobs that cannot be paused. The second call resumes the others, also in the next
+  // daemon, if their programs have found it.
+  std::set<uint64_t> PauseForStop(const Watcher& watcher);
+  void ResumeAfterStop(const Watcher& watcher);
 
  private:
   // A command while it is under way. A job has one at a time.

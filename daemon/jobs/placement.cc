@@ -1,5 +1,6 @@
 #include "daemon/jobs/placement.h"
 
+#include "absl/strings/str_join.h"
 #include "daemon/jobs/seats.h"
 #include "gpu-backend/opencl/driver.h"
 
@@ -69,7 +70,7 @@ uint64_t Placement::Place(const std::string& tenant, uint64_t candidates) {
   return Choose(LoadsOf(*hardware_.inventory(), candidates), &tenant);
 }
 
-void Placement::LimitFreeMemory(wire::Device& device, const std::string& tenant) const {
+void Placement::LimitFreeMemory(wire::Device& device, const Account& account) const {
   const InfoMap info(device.info());
   // With no worker to ask, it is what was free at the start, less what jobs have taken.
   if (auto free = info.Find<FreeMemory>(CL_DEVICE_GLOBAL_FREE_MEMORY_AMD)) {
@@ -77,27 +78,27 @@ void Placement::LimitFreeMemory(wire::Device& device, const std::string& tenant)
     for (const auto& job : jobs_.Running()) {
       if (job->Uses(device.id()) && !job->ending()) bytes -= std::min(bytes, job->ShownBytes());
     }
-    free->LimitTo(std::min(bytes, jobs_.QuotaLeft(tenant)));
+    free->LimitTo(std::min(bytes, jobs_.QuotaLeft(account)));
     (*device.mutable_info())[CL_DEVICE_GLOBAL_FREE_MEMORY_AMD].assign(
         reinterpret_cast<const char*>(&*free), sizeof *free);
   }
 }
 
-absl::Status Placement::CheckUndrained(const std::string& tenant) const {
+absl::Status Placement::CheckUndrained(const Account& account) const {
   uint64_t allowed = 0;
   const std::shared_ptr<const Inventory> inventory = hardware_.inventory();
   for (const ServedDevice& device : inventory->devices)
     allowed |= worker::BitOf(device.summary.id());
-  allowed &= settings_.QuotaOf(tenant).devices;
+  allowed &= settings_.QuotaOf(account).devices;
   return allowed != 0 && (allowed & ~settings_.drained_devices) == 0
              ? absl::FailedPreconditionError("the daemon is drained, and admits no job")
              : absl::OkStatus();
 }
 
-std::vector<wire::Device> Placement::Candidates(const std::string& tenant) {
+std::vector<wire::Device> Placement::Candidates(const Account& account) {
   const std::shared_ptr<const Inventory> inventory = hardware_.inventory();
   const MutexLock lock(mutex_);
-  const std::map<uint64_t, double> loads = LoadsOf(*inventory, settings_.UndrainedDevices(tenant));
+  const std::map<uint64_t, double> loads = LoadsOf(*inventory, settings_.UndrainedDevices(account));
   std::vector<wire::Device> candidates;
   for (const wire::Platform& platform : inventory->catalog.platforms()) {
     for (const wire::Device& device : platform.devices()) {
@@ -108,16 +109,24 @@ std::vector<wire::Device> Placement::Candidates(const std::string& tenant) {
   return candidates;
 }
 
-absl::StatusOr<wire::Catalog> Placement::CatalogFor(const std::string& tenant, bool place) {
-  RETURN_IF_ERROR(CheckUndrained(tenant));
+absl::StatusOr<wire::Catalog> Placement::CatalogFor(const Account& account, bool place) {
+  RETURN_IF_ERROR(CheckUndrained(account));
   const std::shared_ptr<const Inventory> inventory = hardware_.inventory();
-  const Quota quota = settings_.QuotaOf(tenant);
+  if (inventory->devices.empty()) {
+    std::vector<std::string> problems = inventory->card_problems;
+    problems.append_range(inventory->problems);
+    return absl::FailedPreconditionError(absl::StrJoin(problems, "; "));
+  }
+  const Quota quota = settings_.QuotaOf(account);
   wire::Catalog catalog;
   catalog.set_fingerprint(inventory->catalog.fingerprint());
   MutexLock lock(mutex_);
-  const std::map<uint64_t, double> loads = LoadsOf(*inventory, settings_.UndrainedDevices(tenant));
-  catalog.set_least_loaded(Choose(loads, place ? &tenant : nullptr));
+  const std::map<uint64_t, double> loads = LoadsOf(*inventory, settings_.UndrainedDevices(account));
+  catalog.set_least_loaded(Choose(loads, place ? &account.tenant : nullptr));
   lock.Unlock();
+  if (loads.empty())
+    return absl::FailedPreconditionError(
+        absl::StrCat("this ", account.kind(), " may use none of its devices"));
   for (const wire::Platform& platform : inventory->catalog.platforms()) {
     wire::Platform shown;
     *shown.mutable_info() = platform.info();
@@ -126,7 +135,7 @@ absl::StatusOr<wire::Catalog> Placement::CatalogFor(const std::string& tenant, b
       wire::Device& own = *shown.add_devices() = device;
       own.set_load(loads.at(device.id()));
       LimitMemory(own, quota.memory);
-      LimitFreeMemory(own, tenant);
+      LimitFreeMemory(own, account);
     }
     if (!shown.devices().empty()) *catalog.add_platforms() = std::move(shown);
   }

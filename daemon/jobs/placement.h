@@ -13,11 +13,11 @@ class Placement {
       : settings_(settings), hardware_(hardware), jobs_(jobs) {}
 
   // With `place`, the caller's program is counted on the least loaded device until it uses that.
-  // Fails if all the tenant's devices are drained.
-  absl::StatusOr<wire::Catalog> CatalogFor(const std::string& tenant, bool place);
-  absl::Status CheckUndrained(const std::string& tenant) const;
+  // Fails, with the reason, if it could use no device.
+  absl::StatusOr<wire::Catalog> CatalogFor(const Account& account, bool place);
+  absl::Status CheckUndrained(const Account& account) const;
   // Those that could take one of the tenant's jobs, with their loads and their whole memory.
-  std::vector<wire::Device> Candidates(const std::string& tenant);
+  std::vector<wire::Device> Candidates(const Account& account);
   // Notices jobs that have come to their devices.
   void Refresh();
   // The same choice among some devices, where bit N - 1 stands for device N. Zero if there is none.
@@ -36,7 +36,7 @@ class Placement {
       REQUIRES_LOCK(mutex_);
   uint64_t Choose(const std::map<uint64_t, double>& loads, const std::string* promised_to)
       REQUIRES_LOCK(mutex_);
-  void LimitFreeMemory(wire::Device& device, const std::string& tenant) const;
+  void LimitFreeMemory(wire::Device& device, const Account& account) const;
 
   const Settings& settings_;
   const Hardware& hardware_;

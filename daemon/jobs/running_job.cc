@@ -40,7 +40,7 @@ void RunningJob::Bequeath(wire::Handover::Worker& to) const {
 }
 
 void RunningJob::Apply(const Settings& settings) {
-  const Quota quota = settings.QuotaOf(terms.caller.tenant);
+  const Quota quota = settings.QuotaOf(terms.caller);
   status().drained_devices = settings.drained_devices.load();
   status().has_timeout = quota.kernel_timeout.has_value();
   status().memory_limited = quota.memory.has_value();

@@ -20,6 +20,7 @@ class RunningJob {
     std::function<uint64_t(const RunningJob&)> quota_left;
     // Called when its worker has ended unasked, so that a reset can be named as the cause.
     std::function<void()> check_devices;
+    std::function<void(const RunningJob&)> note_crash;
     // Its status page has news.
     std::function<void()> review;
   };

@@ -16,6 +16,31 @@ absl::Status PutAway(Job& job, SavedJob& saved) {
 
 }  // namespace
 
+std::set<uint64_t> Mover::PauseForStop(const Watcher& watcher) {
+  std::set<uint64_t> running;
+  for (const auto& job : jobs_.All()) {
+    if (job->saved() || job->ending()) continue;
+    const Result paused = Pause(*job, watcher);
+    job->resumes_itself = paused.ok();
+    if (!paused.ok() && !job->ending()) running.insert(job->terms.id);
+    if (!paused.ok())
+      Log(absl::StrCat("job ", job->terms.id, " cannot be paused: ", paused.status().message()));
+  }
+  return running;
+}
+
+void Mover::ResumeAfterStop(const Watcher& watcher) {
+  for (const auto& job : jobs_.All()) {
+    // Its program may be stopped, and must not hold up the others.
+    if (!job->resumes_itself || job->link.WorkerEnd().empty()) continue;
+    const Result resumed = Resume(*job, watcher);
+    // If that was called off, the next daemon tries.
+    if (!resumed.ok() && !watcher({})) return;
+    job->resumes_itself = false;
+    Log(absl::StrCat("job ", job->terms.id, " ", OutcomeOf(job->terms.id, resumed).text()));
+  }
+}
+
 void Mover::Shelve() {
   std::vector<std::shared_ptr<Job>> paused = jobs_.All();
   std::erase_if(paused, [](const auto& job) { return !job->saved() || job->ending(); });
@@ -52,7 +77,8 @@ absl::Status Mover::Unshelve(const std::filesystem::path& folder) {
   settings_.NoteGroups(caller.tenant, caller.groups);
   job.link.ExpectBack(caller.pid);
   job.Settle(nullptr, saved, job.seats());
-  jobs_.Add(*loaded, jobs_.Readmit(caller.tenant, job.terms.id), "is still paused");
+  Log(absl::StrCat("job ", job.terms.id, " of ", caller.tenant, " is still paused"));
+  jobs_.Insert(*loaded, jobs_.Readmit(caller.tenant, job.terms.id));
   return absl::OkStatus();
 }
 

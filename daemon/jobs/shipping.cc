@@ -172,17 +172,17 @@ absl::Status Mover::Import(const Caller& caller, const Courier& courier) {
   if (folder_.empty()) return absl::FailedPreconditionError("a private daemon takes no job");
   ASSIGN_OR_RETURN(wire::Shipment shipment, courier.Expect(wire::Shipment::kOffer));
   const wire::Shipment::Offer offer = shipment.offer();
-  const std::optional<uint64_t> quota = settings_.QuotaOf(caller.tenant).memory;
+  const std::optional<uint64_t> quota = settings_.QuotaOf(caller).memory;
   const auto reseat = [&](const Seats& seats) -> absl::StatusOr<Seats> {
     if (std::cmp_greater(seats.size(), worker::kMaxDevices))
       return absl::InvalidArgumentError("no daemon has that many devices");
-    std::vector<wire::Device> candidates = placement_.Candidates(caller.tenant);
+    std::vector<wire::Device> candidates = placement_.Candidates(caller);
     for (wire::Device& device : candidates) LimitMemory(device, quota);
     return Reseat(seats, std::move(candidates), {.stays = false});
   };
-  RETURN_IF_ERROR(placement_.CheckUndrained(caller.tenant));
+  RETURN_IF_ERROR(placement_.CheckUndrained(caller));
   RETURN_IF_ERROR(reseat(offer.seats()).status());
-  if (offer.memory_bytes() > jobs_.QuotaLeft(caller.tenant))
+  if (offer.memory_bytes() > jobs_.QuotaLeft(caller))
     return absl::ResourceExhaustedError("its " + FormatSize(offer.memory_bytes()) +
                                         " would exceed the tenant's memory quota there");
   ASSIGN_OR_RETURN(JobTable::Slot slot, jobs_.Admit(caller.tenant));

@@ -30,6 +30,8 @@ Terms Terms::From(const wire::JobRecord& record) {
           static_cast<Priority>(std::min<size_t>(record.priority(), kPriorityNames.size() - 1)),
           record.reservation(),
           if_set(record.has_first_memory_quota(), record.first_memory_quota()),
+          record.host(),
+          record.remote_pid(),
           record.ticket(),
           std::chrono::steady_clock::time_point(
               std::chrono::milliseconds(record.started_unix_ms()) - UnixTimeOfSteadyEpoch())};
@@ -46,9 +48,13 @@ void Terms::WriteTo(wire::JobRecord& record) const {
   record.set_reservation(reservation);
   if (first_memory_quota) record.set_first_memory_quota(*first_memory_quota);
   record.set_ticket(ticket);
-  record.set_started_unix_ms(
-      duration_cast<std::chrono::milliseconds>(started.time_since_epoch() + UnixTimeOfSteadyEpoch())
-          .count());
+  record.set_host(host);
+  record.set_remote_pid(remote_pid);
+  record.set_started_unix_ms(absl::ToUnixMillis(StartDate()));
+}
+
+absl::Time Terms::StartDate() const {
+  return absl::UnixEpoch() + absl::FromChrono(started.time_since_epoch() + UnixTimeOfSteadyEpoch());
 }
 
 std::string ShownCommand(std::string command) {
@@ -63,6 +69,7 @@ wire::JobSummary SummaryOf(uint64_t id, const Caller& caller) {
   wire::JobSummary summary;
   summary.set_id(id);
   summary.set_tenant(Printable(caller.tenant));
+  if (caller.share) summary.set_pod(Printable(caller.pod()));
   if (caller.uid) {
     summary.set_pid(caller.pid);
   } else {

@@ -1,6 +1,7 @@
 // What is settled when a job opens.
 #pragma once
 
+#include "absl/time/time.h"
 #include "daemon/auth/caller.h"
 #include "proto/admin.pb.h"
 
@@ -12,6 +13,7 @@ std::string NewTicket();
 struct Terms {
   static Terms From(const wire::JobRecord& record);
   void WriteTo(wire::JobRecord& record) const;
+  absl::Time StartDate() const;
   Priority PriorityUnder(const Quota& quota) const { return std::min(priority, quota.priority); }
 
   uint64_t id = 0;
@@ -26,6 +28,9 @@ struct Terms {
   std::string reservation;
   // Its program may have read this as its devices' size.
   std::optional<uint64_t> first_memory_quota;
+  // What a remote program says of itself, made printable.
+  std::string host;
+  uint32_t remote_pid = 0;
   std::string ticket = NewTicket();
   std::chrono::steady_clock::time_point started = std::chrono::steady_clock::now();
 };

@@ -23,14 +23,18 @@ bool CouldServe(const ServedDevice& device, const Quota& quota, uint64_t bytes) 
 
 // What jobs and reservations hold, and what earlier entries still wait for.
 struct WaitingLine::Room {
+  void Charge(const Account& account, uint64_t bytes) {
+    for (const Account& payer : account.Payers()) by_account[payer.key()] += bytes;
+  }
+
   std::map<uint64_t, uint64_t> by_device;
-  std::map<std::string, uint64_t> by_tenant;
+  std::map<std::string, uint64_t> by_account;
   uint64_t awaited_devices = 0;
-  std::set<std::string> waiting_tenants;
+  std::set<std::string> waiting_accounts;
 };
 
 absl::Status WaitingLine::CheckPossible(const Entry& entry, const Inventory& inventory) const {
-  const Quota quota = settings_.QuotaOf(entry.caller.tenant);
+  const Quota quota = settings_.QuotaOf(entry.caller);
   const uint64_t bytes = entry.request.memory_bytes();
   const auto& named = entry.request.devices();
   const auto could_serve = [&](const ServedDevice& device) {
@@ -48,15 +52,15 @@ absl::Status WaitingLine::CheckPossible(const Entry& entry, const Inventory& inv
       return absl::NotFoundError(absl::StrCat("there is no device ", id, " ", lacking));
   }
   if (quota.memory && bytes * std::max(named.size(), 1) > *quota.memory)
-    return absl::ResourceExhaustedError("that is more memory than the tenant's quota of " +
-                                        FormatSize(*quota.memory));
+    return absl::ResourceExhaustedError("that is more memory than the " + entry.caller.kind() +
+                                        "'s quota of " + FormatSize(*quota.memory));
   return absl::OkStatus();
 }
 
 WaitingLine::Room WaitingLine::MeasureRoom(const Inventory& inventory) const {
   Room room;
   std::map<std::pair<std::string, uint64_t>, uint64_t> by_reservation;
-  for (const auto& job : jobs_.All()) room.by_tenant[job->terms.caller.tenant] += job->ShownBytes();
+  for (const auto& job : jobs_.All()) room.Charge(job->terms.caller, job->ShownBytes());
   for (const auto& job : jobs_.Running()) {
     for (const ServedDevice& device : inventory.devices) {
       const uint64_t id = device.summary.id();
@@ -72,7 +76,7 @@ WaitingLine::Room WaitingLine::MeasureRoom(const Inventory& inventory) const {
       const uint64_t unused =
           asked - std::min(asked, by_reservation[{entry.reply.reservation(), id}]);
       room.by_device[id] += unused;
-      room.by_tenant[entry.caller.tenant] += unused;
+      room.Charge(entry.caller, unused);
     }
   }
   return room;
@@ -81,12 +85,16 @@ WaitingLine::Room WaitingLine::MeasureRoom(const Inventory& inventory) const {
 // What holds back one tenant holds back no other. A device's memory goes to those who came first.
 void WaitingLine::Serve(Entry& entry, const Inventory& inventory, Room& room) {
   const std::string& tenant = entry.caller.tenant;
-  const Quota quota = settings_.QuotaOf(tenant);
+  const Quota quota = settings_.QuotaOf(entry.caller);
   const uint64_t bytes = entry.request.memory_bytes();
   const auto& named = entry.request.devices();
   const uint64_t total = bytes * std::max(named.size(), 1);
-  if (!room.waiting_tenants.insert(tenant).second ||
-      (quota.memory && bytes != 0 && room.by_tenant[tenant] + total > *quota.memory))
+  const auto would_exceed = [&](const Account& payer) {
+    return room.by_account[payer.key()] + total >
+           settings_.QuotaOf(payer).memory.value_or(UINT64_MAX);
+  };
+  if (!room.waiting_accounts.insert(entry.caller.key()).second ||
+      (bytes != 0 && std::ranges::any_of(entry.caller.Payers(), would_exceed)))
     return;
   uint64_t wanted = 0;
   uint64_t free = 0;
@@ -117,8 +125,8 @@ void WaitingLine::Serve(Entry& entry, const Inventory& inventory, Room& room) {
   *entry.reply.mutable_devices() = named;
   if (named.empty()) entry.reply.add_devices(placement_.Place(tenant, free));
   for (const uint64_t id : entry.reply.devices()) room.by_device[id] += bytes;
-  room.by_tenant[tenant] += total;
-  room.waiting_tenants.erase(tenant);
+  room.Charge(entry.caller, total);
+  room.waiting_accounts.erase(entry.caller.key());
 }
 
 void WaitingLine::Advance() {
@@ -144,7 +152,7 @@ absl::StatusOr<std::list<WaitingLine::Entry>::iterator> WaitingLine::Join(
     const Caller& caller, const wire::WaitRequest& request) {
   if (request.id() != 0) {
     const auto entry = std::ranges::find(entries_, request.id(), &Entry::id);
-    if (entry == entries_.end() || !entry->expires || entry->caller.tenant != caller.tenant)
+    if (entry == entries_.end() || !entry->expires || entry->caller.key() != caller.key())
       return absl::NotFoundError("the daemon has stopped, and its queue with it");
     entry->expires.reset();
     return entry;
@@ -188,8 +196,7 @@ JobTable::Slot WaitingLine::SlotFor(const Caller& caller, const std::string& res
   for (const auto deadline = Job::Clock::now() + std::chrono::seconds(2);
        Job::Clock::now() < deadline;) {
     const auto entry = std::ranges::find_if(entries_, [&](const Entry& one) {
-      return one.slot && one.caller.tenant == caller.tenant &&
-             one.reply.reservation() == reservation;
+      return one.slot && one.caller.key() == caller.key() && one.reply.reservation() == reservation;
     });
     if (entry == entries_.end()) break;
     const bool leaving = std::ranges::any_of(jobs_.All(), is_leaving);
@@ -206,7 +213,7 @@ std::vector<wire::JobSummary> WaitingLine::List(const Caller& caller) const {
   const MutexLock lock(mutex_);
   std::vector<wire::JobSummary> listed;
   for (const Entry& entry : entries_) {
-    if (entry.slot || !entry.failure.ok() || !caller.MaySee(entry.caller.tenant)) continue;
+    if (entry.slot || !entry.failure.ok() || !caller.MaySee(entry.caller)) continue;
     wire::JobSummary& summary = listed.emplace_back(SummaryOf(entry.id, entry.caller));
     summary.set_command(ShownCommand(entry.request.command().substr(0, 1024)));
     *summary.mutable_devices() = entry.request.devices();

@@ -2,6 +2,7 @@
 
 #include <dirent.h>
 #include <fcntl.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
 #include <unistd.h>
@@ -54,6 +55,15 @@ std::time_t LastUse(const struct stat& file) {
   return S_ISDIR(file.st_mode) ? 0 : std::max(file.st_atime, file.st_mtime);
 }
 
+// No tenant's folder has a dot in its name.
+std::filesystem::path AsideOf(const std::filesystem::path& folder) {
+  return folder.string() + ".old";
+}
+
+Fd OpenFolder(const std::filesystem::path& folder) {
+  return Fd(open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC));
+}
+
 }  // namespace
 
 bool HasRoomForCache(const std::filesystem::path& folder) {
@@ -88,6 +98,41 @@ void TrimCache(const std::filesystem::path& folder, uint64_t limit) {
     total -= age->second;
   }
   Walk(folder, [&](const struct stat& file) { return LastUse(file) <= cutoff; }, moved);
+}
+
+Fd HoldCache(const std::filesystem::path& folder) {
+  Fd held = OpenFolder(folder);
+  // A worker can lock its cache too, and must not keep the daemon waiting.
+  if (held) flock(held.get(), LOCK_SH | LOCK_NB);
+  return held;
+}
+
+bool IsCurrentCache(const Fd& held, const std::filesystem::path& folder) {
+  struct stat own = {};
+  struct stat current = {};
+  return fstat(held.get(), &own) == 0 && lstat(folder.c_str(), &current) == 0 &&
+         own.st_ino == current.st_ino;
+}
+
+bool SetCacheAside(const Fd& held, const std::filesystem::path& folder) {
+  struct stat own = {};
+  if (!IsCurrentCache(held, folder) || fstat(held.get(), &own) != 0) return false;
+  mkdir(AsideOf(folder).c_str(), 0700);
+  if (rename(folder.c_str(), (AsideOf(folder) / std::to_string(own.st_ino)).c_str()) != 0)
+    return false;
+  // A worker with no sandbox goes by the name.
+  return mkdir(folder.c_str(), 0700) != 0 || lchown(folder.c_str(), own.st_uid, -1) == 0;
+}
+
+void TrimCachesSetAside(const std::filesystem::path& folder, uint64_t limit) {
+  std::error_code error;
+  for (std::filesystem::directory_iterator old(AsideOf(folder), error), end; old != end;
+       old.increment(error)) {
+    if (flock(OpenFolder(*old).get(), LOCK_EX | LOCK_NB) != 0) continue;
+    TrimCache(*old, 0);
+    rmdir(old->path().c_str());
+  }
+  if (rmdir(AsideOf(folder).c_str()) != 0) TrimCache(AsideOf(folder), limit);
 }
 
 }  // namespace clutch::daemon

@@ -9,6 +9,7 @@
 #include <future>
 
 #include "absl/strings/match.h"
+#include "daemon/config/log.h"
 #include "daemon/config/users.h"
 #include "daemon/launch/build_cache.h"
 
@@ -96,6 +97,15 @@ struct ChildPlan {
 
 bool Launcher::CanCacheOnDisk() const { return HasRoomForCache(state_.path() / "cache"); }
 
+bool Launcher::HasCurrentCache(const WorkerProcess& worker, const std::string& tenant) const {
+  return CanCacheOnDisk() ? IsCurrentCache(worker.cache_, state_.CacheOf(tenant)) : !worker.cache_;
+}
+
+void Launcher::DistrustCache(const WorkerProcess& worker, const std::string& tenant) const {
+  if (SetCacheAside(worker.cache_, state_.CacheOf(tenant)))
+    Log(absl::StrCat("the build cache of ", tenant, " begins anew, in case it caused a crash"));
+}
+
 absl::Status Launcher::CompleteSetup(wire::WorkerSetup& setup, const std::string& tenant,
                                      WorkerProcess& worker) const {
   const std::shared_ptr<const Config> config = settings_.Get();
@@ -119,8 +129,8 @@ absl::Status Launcher::CompleteSetup(wire::WorkerSetup& setup, const std::string
   struct stat folder = {};
   if (lstat(cache.c_str(), &folder) == 0 && folder.st_uid != owner) TrimCache(cache, 0);
   mkdir(cache.c_str(), 0700);
-  worker.has_disk_cache_ = lchown(cache.c_str(), owner, -1) == 0;
-  if (worker.has_disk_cache_) setup.set_cache_folder(cache);
+  if (lchown(cache.c_str(), owner, -1) == 0) worker.cache_ = HoldCache(cache);
+  if (worker.cache_) setup.set_cache_folder(cache);
   return absl::OkStatus();
 }
 

@@ -26,9 +26,14 @@ class Launcher {
 
   bool sandboxes() const { return sandboxes_; }
   void DisableSandbox() { sandboxes_ = false; }
-  bool CanCacheOnDisk() const;
+  // Whether a new worker would get the same build cache.
+  bool HasCurrentCache(const WorkerProcess& worker, const std::string& tenant) const;
+  // For one that has crashed: drivers do when a file in their cache is damaged, and again each
+  // time.
+  void DistrustCache(const WorkerProcess& worker, const std::string& tenant) const;
 
  private:
+  bool CanCacheOnDisk() const;
   absl::Status CompleteSetup(wire::WorkerSetup& setup, const std::string& tenant,
                              WorkerProcess& worker) const;
 

@@ -19,6 +19,11 @@ siginfo_t AwaitEnd(pid_t pid) {
   return end;
 }
 
+// The first process of a namespace cannot signal itself, so a worker exits as a shell would.
+int SignalOf(const siginfo_t& end) {
+  return end.si_code == CLD_EXITED ? end.si_status - 128 : end.si_status;
+}
+
 }  // namespace
 
 absl::Status WorkerProcess::MapStatusPage(Fd file) {
@@ -34,6 +39,7 @@ absl::StatusOr<std::unique_ptr<WorkerProcess>> WorkerProcess::Inherit(
   worker->pidfd_ = daemon::Inherit(from.pidfd());
   worker->control_ = daemon::Inherit(from.control());
   worker->errors_ = daemon::Inherit(from.errors());
+  if (from.has_cache_folder()) worker->cache_ = daemon::Inherit(from.cache_folder());
   if (from.has_scratch_folder()) worker->scratch_.emplace(from.scratch_folder());
   if (from.has_cgroup_folder())
     worker->cgroup_ = std::make_unique<WorkerCgroup>(from.cgroup_folder());
@@ -47,6 +53,7 @@ void WorkerProcess::Bequeath(wire::Handover::Worker& to) const {
   to.set_control(daemon::Bequeath(control()));
   to.set_errors(daemon::Bequeath(errors_.get()));
   to.set_status_page(daemon::Bequeath(status_file_.get()));
+  if (cache_) to.set_cache_folder(daemon::Bequeath(cache_.get()));
   if (scratch_) to.set_scratch_folder(scratch_->path());
   if (cgroup_) to.set_cgroup_folder(cgroup_->folder());
 }
@@ -96,6 +103,12 @@ void WorkerProcess::AdjustOomScore(uint64_t thousandths) const {
                   std::min<uint64_t>(least + thousandths, 1000));
 }
 
+bool WorkerProcess::crashed() const {
+  // A compiler that meets a fatal error exits by itself.
+  const siginfo_t end = AwaitEnd(pid_);
+  return end.si_status != 0 && SignalOf(end) != SIGKILL && SignalOf(end) != SIGTERM;
+}
+
 bool WorkerProcess::failed_to_enter_namespaces() const {
   const siginfo_t end = AwaitEnd(pid_);
   return end.si_code == CLD_EXITED && end.si_status == kNoNamespacesStatus;
@@ -108,7 +121,7 @@ std::string WorkerProcess::DescribeEnd() const {
   if (!exited && end.si_status == SIGKILL &&
       (cgroup_ ? cgroup_->RanOutOfMemory() : MemoryRanOutLately()))
     return "memory ran out, and the kernel killed its worker";
-  const char* signal = sigabbrev_np(exited ? end.si_status - 128 : end.si_status);
+  const char* signal = sigabbrev_np(SignalOf(end));
   std::string description =
       signal == nullptr          ? absl::StrCat("its worker exited with status ", end.si_status)
       : end.si_status == SIGKILL ? "its worker was killed (SIGKILL)"

@@ -27,7 +27,6 @@ class WorkerProcess {
   // Readable once the process has ended.
   int pidfd() const { return pidfd_.get(); }
   bool sandboxed() const { return !scratch_; }
-  bool has_disk_cache() const { return has_disk_cache_; }
   // Null where cgroups are not delegated.
   WorkerCgroup* cgroup() const { return cgroup_.get(); }
   worker::StatusPage& status() const {
@@ -45,6 +44,7 @@ class WorkerProcess {
   void AdjustOomScore(uint64_t thousandths) const;
   // Once it has ended: how, and its last words on standard error. Empty for a clean exit.
   std::string DescribeEnd() const;
+  bool crashed() const;
   bool failed_to_enter_namespaces() const;
 
  private:
@@ -60,7 +60,8 @@ class WorkerProcess {
   Mapping status_page_;
   std::optional<TemporaryFolder> scratch_;
   std::unique_ptr<WorkerCgroup> cgroup_;
-  bool has_disk_cache_ = false;
+  // Its build cache, if that is on disk.
+  Fd cache_;
 };
 
 }  // namespace clutch::daemon

@@ -40,7 +40,8 @@ double Arbiter::ReviewAll() {
     // One from before a restart has been idle all along.
     Record& record =
         records_.try_emplace(job->serial, Record{.uses = job->status().uses}).first->second;
-    entries.push_back({*job, record, settings_.QuotaOf(job->terms.caller.tenant)});
+    entries.push_back(
+        {*job, record, settings_.QuotaOf(job->terms.caller), job->terms.caller.key()});
     const uint64_t uses = job->status().uses;
     if (std::exchange(record.uses, uses) != uses || job->HasWork()) job->active_ns = now_ns;
   }
@@ -103,9 +104,9 @@ double Arbiter::Share(const ServedDevice& device, std::span<Entry* const> users,
     job.owner->device_seconds += seconds;
     const bool alive = !job.end_reason();
     contenders.push_back(
-        {{job.serial, job.terms.caller.tenant, user->quota.weight,
-          job.terms.PriorityUnder(user->quota), alive && (page.wanted_devices & bit),
-          alive && (page.computing_devices & bit), page.launches, page.progress, seconds}});
+        {{job.serial, user->account, user->quota.weight, job.terms.PriorityUnder(user->quota),
+          alive && (page.wanted_devices & bit), alive && (page.computing_devices & bit),
+          page.launches, page.progress, seconds}});
   }
   const double period = shares_[device.summary.id()].Review(contenders, InSeconds(now_ns),
                                                             device.summary.takes_turns());

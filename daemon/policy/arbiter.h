@@ -35,6 +35,7 @@ class Arbiter {
     RunningJob& job;
     Record& record;
     Quota quota;
+    std::string account;
     uint64_t paced_devices = 0;
     uint64_t held_devices = 0;
     bool reports = false;

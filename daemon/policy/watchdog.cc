@@ -50,7 +50,7 @@ bool Watchdog::Runs(const RunningJob& job, const ServedDevice& device) {
 
 void Watchdog::CheckTimeouts(const RunningJobs& jobs, uint64_t now, uint64_t elapsed) {
   const auto has_limit = [&](const auto& job) {
-    return settings_.QuotaOf(job->terms.caller.tenant).kernel_timeout.has_value();
+    return settings_.QuotaOf(job->terms.caller).kernel_timeout.has_value();
   };
   if (std::ranges::none_of(jobs, has_limit)) return;
   std::map<uint64_t, double> rivals;
@@ -59,7 +59,7 @@ void Watchdog::CheckTimeouts(const RunningJobs& jobs, uint64_t now, uint64_t ela
       rivals[device.summary.id()] += Runs(*job, device);
   }
   for (const auto& job : jobs) {
-    const auto limit = settings_.QuotaOf(job->terms.caller.tenant).kernel_timeout;
+    const auto limit = settings_.QuotaOf(job->terms.caller).kernel_timeout;
     if (!limit) continue;
     Watch& watch = watches_.at(job->serial);
     double share = job->stopped ? 0 : 1;
@@ -93,23 +93,23 @@ void Watchdog::PrepareForShortage(const RunningJobs& jobs) {
     WorkerCgroup* cgroup = job->worker().cgroup();
     if (cgroup == nullptr) continue;
     // What it holds by right can be above a quota that was lowered.
-    cgroup->LimitMemory(
-        settings_.QuotaOf(job->terms.caller.tenant).memory.transform([&](uint64_t quota) {
-          return std::max<uint64_t>(quota, job->reserved_bytes) + kCompilerAllowance;
-        }));
+    cgroup->LimitMemory(settings_.QuotaOf(job->terms.caller).memory.transform([&](uint64_t quota) {
+      return std::max<uint64_t>(quota, job->reserved_bytes) + kCompilerAllowance;
+    }));
   }
 }
 
 void Watchdog::CheckFootprints(const RunningJobs& jobs) {
   struct Usage {
+    Account payer;
     uint64_t beyond_allowance = 0;
     RunningJob* worst = nullptr;
     uint64_t worst_excess = 0;
   };
-  std::map<std::string, Usage> by_tenant;
+  std::map<std::string, Usage> by_account;
   for (const auto& job : jobs) {
     if (job->end_reason()) continue;
-    const bool limited = settings_.QuotaOf(job->terms.caller.tenant).memory.has_value();
+    const bool limited = settings_.QuotaOf(job->terms.caller).memory.has_value();
     const Footprint footprint = job->Measure(limited);
     if (footprint.processes > Footprint::kMaxProcesses ||
         footprint.threads > Footprint::kMaxThreads) {
@@ -122,14 +122,17 @@ void Watchdog::CheckFootprints(const RunningJobs& jobs) {
     const uint64_t charged = measured - std::min(measured, allowance);
     // What it holds by right is no excess, even under a quota that was lowered since.
     const uint64_t excess = charged - std::min<uint64_t>(charged, job->reserved_bytes);
-    Usage& usage = by_tenant[job->terms.caller.tenant];
-    usage.beyond_allowance += charged;
-    if (excess > usage.worst_excess) usage = {usage.beyond_allowance, job.get(), excess};
+    for (const Account& payer : job->terms.caller.Payers()) {
+      Usage& usage = by_account.try_emplace(payer.key(), payer).first->second;
+      usage.beyond_allowance += charged;
+      if (excess > usage.worst_excess) usage = {payer, usage.beyond_allowance, job.get(), excess};
+    }
   }
-  for (const auto& [tenant, usage] : by_tenant) {
-    const uint64_t quota = *settings_.QuotaOf(tenant).memory;
+  for (const auto& [key, usage] : by_account) {
+    const uint64_t quota = settings_.QuotaOf(usage.payer).memory.value_or(UINT64_MAX);
     if (usage.worst == nullptr || usage.beyond_allowance <= quota) continue;
-    usage.worst->End("its worker took more memory than the tenant's quota of " + FormatSize(quota));
+    usage.worst->End(absl::StrCat("its worker took more memory than the ", usage.payer.kind(),
+                                  "'s quota of ", FormatSize(quota)));
   }
 }
 

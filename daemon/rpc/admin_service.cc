@@ -47,12 +47,16 @@ class AdminService final : public wire::Admin::Service {
     return Serve(identify_, *context, [&](const Caller& caller) {
       *list = DescribeDevices(core_.settings, core_.hardware, core_.jobs);
       core_.settings.NoteGroups(caller.tenant, caller.groups);
-      const uint64_t allowed = core_.settings.QuotaOf(caller.tenant).devices;
+      const uint64_t allowed = core_.settings.QuotaOf(caller).devices;
       for (wire::DeviceSummary& device : *list->mutable_devices()) {
         if (!(allowed & worker::BitOf(device.id()))) device.set_state("not allowed");
       }
-      if (request->with_nodes())
+      if (request->with_checks() && !caller.share)
         DescribeNodeAccess(core_.hardware.inventory()->setup.sandbox(), *list);
+      if (request->with_checks() && caller.administrator) {
+        for (const std::string& warning : core_.review_settings())
+          list->add_warnings(Printable(warning, 1024));
+      }
       list->set_version(kVersion);
       list->set_restarts(core_.restarts);
       list->set_tenant(Printable(caller.tenant));
@@ -64,7 +68,9 @@ class AdminService final : public wire::Admin::Service {
   grpc::Status ListJobs(ServerContext* context, const wire::ListJobsRequest* request,
                         wire::JobList* list) override {
     return Serve(identify_, *context, [&](const Caller& caller) {
-      *list = JobsAndWaiters(caller, request->include_ended());
+      ASSIGN_OR_RETURN(*list, core_.jobs.List(caller, request->include_ended()));
+      for (wire::JobSummary& waiter : core_.line.List(caller))
+        *list->add_jobs() = std::move(waiter);
       return absl::OkStatus();
     });
   }
@@ -74,10 +80,9 @@ class AdminService final : public wire::Admin::Service {
     return Serve(identify_, *context, [&](const Caller& caller) {
       const auto job = core_.jobs.Find(caller, request->id());
       if (!job.ok()) {
-        const wire::JobList all = JobsAndWaiters(caller, true);
-        const auto ended = std::ranges::find(all.jobs(), request->id(), &wire::JobSummary::id);
-        if (ended == all.jobs().end()) return job.status();
-        *inspection->mutable_job() = *ended;
+        const std::optional<wire::JobSummary> waiter = FindWaiter(caller, request->id());
+        ASSIGN_OR_RETURN(*inspection->mutable_job(),
+                         waiter ? *waiter : core_.jobs.FindEnded(caller, request->id()));
         return absl::OkStatus();
       }
       wire::ToWorker question;
@@ -93,10 +98,9 @@ class AdminService final : public wire::Admin::Service {
                     wire::JobSummary* summary) override {
     return Serve(identify_, *context, [&](const Caller& caller) {
       const std::string reason = "killed by " + caller.tenant;
-      for (const wire::JobSummary& waiter : core_.line.List(caller)) {
-        if (waiter.id() != request->id()) continue;
-        core_.line.Dismiss([&](uint64_t id, const Caller&) { return id == waiter.id(); }, reason);
-        *summary = waiter;
+      if (const std::optional<wire::JobSummary> waiter = FindWaiter(caller, request->id())) {
+        core_.line.Dismiss([&](uint64_t id, const Caller&) { return id == waiter->id(); }, reason);
+        *summary = *waiter;
         return absl::OkStatus();
       }
       {
@@ -188,9 +192,10 @@ class AdminService final : public wire::Admin::Service {
                      wire::GrantReply* reply) override {
     return Serve(identify_, *context, [&](const Caller& caller) {
       RETURN_IF_ERROR(RequireAdministrator(caller));
-      ASSIGN_OR_RETURN(*reply->mutable_pem(),
+      ASSIGN_OR_RETURN(*reply,
                        core_.authority.Grant(request->name(), request->administrator(),
                                              std::chrono::seconds(request->lifetime_seconds())));
+      reply->set_address(core_.public_address());
       Log(absl::StrCat(caller.Describe(), " granted a credential to ", request->name()));
       return absl::OkStatus();
     });
@@ -200,15 +205,47 @@ class AdminService final : public wire::Admin::Service {
                       wire::RevokeReply* reply) override {
     return Serve(identify_, *context, [&](const Caller& caller) {
       RETURN_IF_ERROR(RequireAdministrator(caller));
-      RETURN_IF_ERROR(core_.authority.Revoke(request->name()));
-      Log(absl::StrCat(caller.Describe(), " revoked the credentials of ", request->name()));
+      const bool alone = request->has_only();
+      const std::string& name = alone ? request->only().name() : request->name();
+      ASSIGN_OR_RETURN(
+          const std::string id,
+          core_.authority.Revoke(name, alone ? std::optional(request->only().id()) : std::nullopt));
+      Log(absl::StrCat(caller.Describe(), " revoked the credential", alone ? " " + id : "s", " of ",
+                       name));
+      // A job from before an upgrade may have used any of them.
       const auto is_theirs = [&](const Caller& owner) {
-        return !owner.uid && owner.tenant == request->name();
+        return !owner.uid && owner.tenant == name &&
+               (!alone || owner.credential == id || owner.credential.empty());
       };
       const std::string reason = "its credential was revoked";
       core_.line.Dismiss([&](uint64_t, const Caller& owner) { return is_theirs(owner); }, reason);
       reply->set_jobs_ended(
           core_.jobs.EndAll([&](const Job& job) { return is_theirs(job.terms.caller); }, reason));
+      if (const absl::Status saved = core_.authority.Save(); !saved.ok()) {
+        reply->set_not_saved(Printable(Message(saved), 1024));
+        Log("that revocation is not yet saved: " + Message(saved));
+      }
+      return absl::OkStatus();
+    });
+  }
+
+  grpc::Status ListGrants(ServerContext* context, const wire::ListGrantsRequest*,
+                          wire::GrantList* list) override {
+    return Serve(identify_, *context, [&](const Caller& caller) {
+      RETURN_IF_ERROR(RequireAdministrator(caller));
+      ASSIGN_OR_RETURN(*list, core_.authority.List());
+      return absl::OkStatus();
+    });
+  }
+
+  grpc::Status Usage(ServerContext* context, const wire::UsageRequest* request,
+                     wire::UsageReport* report) override {
+    return Serve(identify_, *context, [&](const Caller& caller) {
+      if (caller.share) return absl::PermissionDeniedError("a pod sees only its own jobs");
+      core_.jobs.ChargeAll();
+      ASSIGN_OR_RETURN(*report, core_.records.Report(*request, caller.administrator
+                                                                   ? std::nullopt
+                                                                   : std::optional(caller.tenant)));
       return absl::OkStatus();
     });
   }
@@ -226,10 +263,11 @@ class AdminService final : public wire::Admin::Service {
     });
   }
 
-  wire::JobList JobsAndWaiters(const Caller& caller, bool include_ended) const {
-    wire::JobList list = core_.jobs.List(caller, include_ended);
-    for (wire::JobSummary& waiter : core_.line.List(caller)) *list.add_jobs() = std::move(waiter);
-    return list;
+  std::optional<wire::JobSummary> FindWaiter(const Caller& caller, uint64_t id) const {
+    for (wire::JobSummary& waiter : core_.line.List(caller)) {
+      if (waiter.id() == id) return std::move(waiter);
+    }
+    return std::nullopt;
   }
 
   const Core core_;

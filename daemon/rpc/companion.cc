@@ -29,16 +29,15 @@ absl::Status AnswerOpening(const Fd& connection, const Core& core) {
   ASSIGN_OR_RETURN(
       const std::vector<Fd> fds,
       ReceiveMessage(connection.get(), request, kMaxOpeningRequestBytes, kOpeningTimeout));
-  return Serve(
-      IfServed(LocalCaller(connection.get(), *core.settings.Get())), [&](const Caller& caller) {
-        if (request.has_open()) return OpenFor(caller, request.open(), &connection, core).status();
-        if (request.has_rejoin()) return Rejoin(caller, request.rejoin(), connection, fds, core);
-        if (!request.has_describe())
-          return absl::UnimplementedError("the daemon does not support this call");
-        wire::OpeningReply reply;
-        ASSIGN_OR_RETURN(*reply.mutable_catalog(), DescribeFor(caller, request.describe(), core));
-        return SendMessage(connection.get(), reply, {}, kOpeningTimeout);
-      });
+  return Serve(IfServed(core.CallerOn(connection.get())), [&](const Caller& caller) {
+    if (request.has_open()) return OpenFor(caller, request.open(), &connection, core).status();
+    if (request.has_rejoin()) return Rejoin(caller, request.rejoin(), connection, fds, core);
+    if (!request.has_describe())
+      return absl::UnimplementedError("the daemon does not support this call");
+    wire::OpeningReply reply;
+    ASSIGN_OR_RETURN(*reply.mutable_catalog(), DescribeFor(caller, request.describe(), core));
+    return SendMessage(connection.get(), reply, {}, kOpeningTimeout);
+  });
 }
 
 }  // namespace
@@ -49,7 +48,7 @@ Companion::~Companion() {
 
 void Companion::Add(Fd connection) {
   ForgetServed();
-  const uid_t uid = CredentialsOf(connection.get()).uid;
+  const uid_t uid = core_.LimitedAs(CredentialsOf(connection.get()).uid);
   if (std::ranges::count(openings_, uid, &Opening::uid) >= kMaxOpeningsPerUser) {
     return SendFailure(
         connection, Refused(UserName(uid), absl::ResourceExhaustedError(

@@ -61,10 +61,8 @@ void Endpoint::Serve(Fd connection) const {
 
 absl::StatusOr<Caller> RemoteCaller(const Authority& authority, const std::string& certificate,
                                     const std::string& address) {
-  absl::StatusOr<Caller> caller = authority.Recognize(certificate);
-  if (!caller.ok()) return Refused(address, caller.status());
-  caller->address = address;
-  return caller;
+  absl::StatusOr<Caller> caller = authority.Recognize(certificate, address);
+  return caller.ok() ? std::move(caller) : Refused(address, caller.status());
 }
 
 std::unique_ptr<Endpoint> NewTlsEndpoint(const Core& core,

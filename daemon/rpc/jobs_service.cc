@@ -91,15 +91,15 @@ absl::StatusOr<wire::Catalog> DescribeFor(const Caller& caller,
                                           const wire::DescribeRequest& request, const Core& core) {
   RETURN_IF_ERROR(CheckVersion(caller, request.protocol_version()));
   core.settings.NoteGroups(caller.tenant, caller.groups);
-  if (!request.again()) core.expect_tenant(caller.tenant);
-  return core.placement.CatalogFor(caller.tenant, request.place());
+  if (!request.again()) core.expect_job(caller);
+  return core.placement.CatalogFor(caller, request.place());
 }
 
 absl::StatusOr<std::shared_ptr<Job>> OpenFor(const Caller& caller, const wire::OpenRequest& request,
                                              const Fd* connection, const Core& core) {
   RETURN_IF_ERROR(CheckVersion(caller, request.protocol_version()));
   core.settings.NoteGroups(caller.tenant, caller.groups);
-  if (absl::Status undrained = core.placement.CheckUndrained(caller.tenant); !undrained.ok())
+  if (absl::Status undrained = core.placement.CheckUndrained(caller); !undrained.ok())
     return Refused(caller.Describe(), std::move(undrained));
   return core.jobs.Open(caller, request, connection,
                         core.line.SlotFor(caller, request.reservation()));
@@ -108,7 +108,7 @@ absl::StatusOr<std::shared_ptr<Job>> OpenFor(const Caller& caller, const wire::O
 absl::StatusOr<std::shared_ptr<Job>> JobFor(const Caller& caller, const std::string& ticket,
                                             const Core& core) {
   ASSIGN_OR_RETURN(auto job, core.jobs.FindByTicket(ticket));
-  if (job->terms.caller.tenant == caller.tenant) return job;
+  if (caller.Sees(job->terms.caller.tenant, job->terms.caller.pod())) return job;
   return Refused(caller.Describe(), absl::PermissionDeniedError("the ticket is another tenant's"));
 }
 

@@ -23,8 +23,8 @@ absl::StatusOr<Fd> ListenAt(const std::string& path, int type) {
   return ListenUnix(path, type);
 }
 
-absl::Status OpenToUsers(const std::string& path, const Config& config) {
-  const std::optional<gid_t> group = FindGroup(config.socket_group);
+absl::Status OpenToUsers(const std::string& path, const std::string& group_name) {
+  const std::optional<gid_t> group = FindGroup(group_name);
   const mode_t mode = geteuid() != 0 ? 0600 : group ? 0660 : 0666;
   if ((group && chown(path.c_str(), -1, *group) != 0) || chmod(path.c_str(), mode) != 0)
     return SystemError(path);
@@ -47,18 +47,18 @@ absl::Status LocalListener::CheckSettings(const Config& config) {
 }
 
 absl::StatusOr<std::unique_ptr<LocalListener>> LocalListener::Create(
-    const Core& core, const std::string& path, const wire::Handover& inherited) {
+    const Core& core, const std::string& path, const DescriptorNumbers& inherited) {
   auto listener = std::make_unique<LocalListener>(core, path);
   const std::shared_ptr<const Config> config = core.settings.Get();
-  RETURN_IF_ERROR(CheckSettings(*config));
-  const bool inherits = inherited.unix_sockets_size() == 2;
-  ASSIGN_OR_RETURN(listener->companion_socket_,
-                   inherits ? Inherit(inherited.unix_sockets(0))
-                            : ListenAt(path + kCompanionSuffix, SOCK_SEQPACKET));
+  if (!core.pod_share) RETURN_IF_ERROR(CheckSettings(*config));
+  const bool inherits = inherited.size() == 2;
+  ASSIGN_OR_RETURN(
+      listener->companion_socket_,
+      inherits ? Inherit(inherited[0]) : ListenAt(path + kCompanionSuffix, SOCK_SEQPACKET));
   ASSIGN_OR_RETURN(listener->rpc_socket_,
-                   inherits ? Inherit(inherited.unix_sockets(1)) : ListenAt(path, SOCK_STREAM));
+                   inherits ? Inherit(inherited[1]) : ListenAt(path, SOCK_STREAM));
   for (const std::string& file : {path + kCompanionSuffix, path}) {
-    const absl::Status opened = OpenToUsers(file, *config);
+    const absl::Status opened = OpenToUsers(file, core.pod_share ? "" : config->socket_group);
     if (!inherits) RETURN_IF_ERROR(opened);
     // Running jobs do not need the file.
     if (!opened.ok()) Log(Message(opened));
@@ -73,10 +73,10 @@ LocalListener::~LocalListener() {
   if (thread_.joinable()) thread_.join();
 }
 
-void LocalListener::Bequeath(wire::Handover& to) {
+void LocalListener::Bequeath(DescriptorNumbers& to) {
   Enter(State::kStopping);
   thread_.join();
-  BequeathAll(std::array{companion_socket_.get(), rpc_socket_.get()}, *to.mutable_unix_sockets());
+  BequeathAll(std::array{companion_socket_.get(), rpc_socket_.get()}, to);
 }
 
 void LocalListener::Enter(State state) {

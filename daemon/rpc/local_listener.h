@@ -1,8 +1,9 @@
-// The daemon's two unix sockets: gRPC's, and its companion.
+// The daemon's or a pod's two unix sockets: gRPC's, and its companion.
 #pragma once
 
 #include <thread>
 
+#include "daemon/config/handover.h"
 #include "daemon/rpc/companion.h"
 #include "daemon/rpc/user_endpoints.h"
 
@@ -13,7 +14,7 @@ class LocalListener {
   // The caller holds the lock on `path`, so a socket that is there is stale.
   static absl::StatusOr<std::unique_ptr<LocalListener>> Create(const Core& core,
                                                                const std::string& path,
-                                                               const wire::Handover& inherited);
+                                                               const DescriptorNumbers& inherited);
   static absl::Status CheckSettings(const Config& config);
   LocalListener(const Core& core, std::string path)
       : path_(std::move(path)), endpoints_(core), companion_(core) {}
@@ -24,7 +25,7 @@ class LocalListener {
   void Start() { thread_ = std::thread(&LocalListener::Run, this); }
   void ReportNotServing() { Enter(State::kDraining); }
   // Accepts nothing more, so that new connections wait for the next daemon.
-  void Bequeath(wire::Handover& to);
+  void Bequeath(DescriptorNumbers& to);
 
  private:
   enum class State { kServing, kDraining, kStopping };

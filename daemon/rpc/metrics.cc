@@ -75,7 +75,7 @@ class Collector : public prometheus::Collectable {
               totals.memory_bytes);
       out.Add("tenant_swapped_bytes", "The part of that which has been moved to the host.", labels,
               totals.swapped_bytes);
-      if (const auto quota = settings_.QuotaOf(tenant).memory) {
+      if (const auto quota = settings_.QuotaOf({tenant}).memory) {
         out.Add("tenant_memory_quota_bytes", "The tenant's memory quota.", labels, *quota);
       }
       out.Add("tenant_jobs_started_total", "Jobs that the tenant has started.", labels,

@@ -17,11 +17,25 @@ struct Core {
   WaitingLine& line;
   Mover& mover;
   Authority& authority;
-  // Starts warming a worker for a tenant that is likely to open a job.
-  std::function<void(const std::string&)> expect_tenant;
+  Records& records;
+  // Starts warming a worker for a caller that is likely to open a job.
+  std::function<void(const Account&)> expect_job;
+  std::function<std::vector<std::string>()> review_settings;
   // Tries the installed version, which then takes over.
   std::function<absl::Status(const Watcher&)> restart;
   uint64_t restarts = 0;
+  // Where other machines may reach it. Empty if there is no TLS port.
+  std::function<std::string()> public_address;
+  // Set for a pod's own socket.
+  std::function<wire::PodShare()> pod_share;
+
+  // Of a unix socket.
+  Caller CallerOn(int connection) const {
+    return pod_share ? PodCaller(connection, pod_share())
+                     : LocalCaller(connection, *settings.Get());
+  }
+  // For limits on connections. A pod can have as many user ids as it likes.
+  uid_t LimitedAs(uid_t uid) const { return pod_share ? 0 : uid; }
 };
 
 std::unique_ptr<grpc::Service> NewJobsService(const Core& core, Identify identify);

@@ -35,13 +35,13 @@ void UserEndpoints::User::ForgetClosed() {
 }
 
 void UserEndpoints::Add(Fd connection) {
-  const Caller caller = LocalCaller(connection.get(), *core_.settings.Get());
+  const Caller caller = core_.CallerOn(connection.get());
   const absl::Status admitted = Admit(caller, std::move(connection));
   if (!admitted.ok()) Refused(caller.Describe(), admitted).IgnoreError();
 }
 
 absl::Status UserEndpoints::Admit(const Caller& caller, Fd connection) {
-  const std::pair key(*caller.uid, caller.administrator);
+  const std::pair key(core_.LimitedAs(*caller.uid), caller.administrator);
   if (!users_.contains(key)) {
     if (users_.size() >= kMaxConnectedUsers)
       return absl::ResourceExhaustedError(

@@ -12,6 +12,9 @@ data:
   clutchd.toml: |
     [daemon]
     metrics_listen = "0.0.0.0:9461"
+    # In a rollout, the next daemon takes over the jobs. One that cannot be paused is waited for.
+    pause_on_stop = true
+    drain_time = "24h"
     # A pod chooses its own groups, so none of them makes it an administrator.
     admin_group = ""
 ---
@@ -30,6 +33,9 @@ spec:
       # The kernel keeps its accounts of GPU memory by the node's process ids.
       hostPID: true
       automountServiceAccountToken: false
+      priorityClassName: system-node-critical
+      # An hour more than drain_time, for paused jobs to reach the disk.
+      terminationGracePeriodSeconds: 90000
       initContainers:
         - name: publish-client
           image: clutch:0.1.0
@@ -40,7 +46,7 @@ spec:
       containers:
         - name: clutchd
           image: clutch:0.1.0
-          args: [--listen, "0.0.0.0:7461"]
+          args: [--listen, "0.0.0.0:7461", --kubelet, /var/lib/kubelet]
           # For the device nodes, and to build each worker's sandbox.
           securityContext: {privileged: true}
           ports:
@@ -50,6 +56,7 @@ spec:
           startupProbe:
             exec: {command: [test, -S, /run/clutch/clutch.sock]}
             periodSeconds: 2
+            timeoutSeconds: 5
             failureThreshold: 60
           readinessProbe:
             exec: {command: [sh, -c, "clutch devices --server unix:/run/clutch/clutch.sock | grep -q ready"]}
@@ -59,11 +66,16 @@ spec:
             timeoutSeconds: 15
             periodSeconds: 30
           volumeMounts:
+            # The daemon tells the kubelet of paths in this one, so it must be the same on the node.
             - {name: socket, mountPath: /run/clutch}
+            - {name: plugins, mountPath: /var/lib/kubelet/device-plugins}
+            - {name: pod-resources, mountPath: /var/lib/kubelet/pod-resources}
             - {name: state, mountPath: /var/lib/clutch}
             - {name: config, mountPath: /etc/clutch, readOnly: true}
       volumes:
         - {name: socket, hostPath: {path: /run/clutch, type: DirectoryOrCreate}}
+        - {name: plugins, hostPath: {path: /var/lib/kubelet/device-plugins, type: Directory}}
+        - {name: pod-resources, hostPath: {path: /var/lib/kubelet/pod-resources, type: Directory}}
         - {name: state, hostPath: {path: /var/lib/clutch, type: DirectoryOrCreate}}
         - {name: client, hostPath: {path: /opt/clutch/client, type: DirectoryOrCreate}}
         - {name: cdi, hostPath: {path: /var/run/cdi, type: DirectoryOrCreate}}

@@ -3,22 +3,18 @@ kind: Job
 metadata: {name: clutch-example}
 spec:
   template:
-    metadata:
-      annotations:
-        # The container runtime must honour this annotation; see docs/deployment.md.
-        cdi.k8s.io/clutch: clutch.example/gpu=shared
     spec:
       restartPolicy: Never
-      nodeSelector:
-        clutch.example/gpu: "true"
-      securityContext:
-        # The user id is the tenant. Root would be the daemon's administrator.
-        runAsNonRoot: true
-        runAsUser: 20001
       containers:
         - name: bench
           image: clutch:0.1.0
-          command: [clutch, bench]
+          command: [clutch, bench, --max-size, 1MiB]
+          resources:
+            limits:
+              # GiB of a GPU's memory, and as large a part of its time.
+              clutch.example/gpu-gib: 1
           securityContext:
+            runAsNonRoot: true
+            runAsUser: 20001
             allowPrivilegeEscalation: false
             capabilities: {drop: [ALL]}

@@ -115,8 +115,9 @@ constexpr const Extension* ExtensionWith(NameRange Extension::* range, uint64_t 
 }
 
 // Clutch's own extension, by which a program can tell it from the driver. Its query of a platform
-// gives the daemon's address, as text.
+// gives the daemon's address, as text, and that of a device its id there, as a cl_uint.
 inline constexpr char kOwnExtension[] = "cl_clutch_server";
 inline constexpr uint32_t kPlatformServer = 0xC1070001;
+inline constexpr uint32_t kDeviceId = 0xC1070002;
 
 }  // namespace clutch

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <sys/stat.h>
+#include <sys/utsname.h>
 
 #include "proto/base/fd.h"
 
@@ -48,6 +49,15 @@ absl::Status WriteFileAtomically(const std::filesystem::path& path, std::string_
   return absl::OkStatus();
 }
 
+absl::Status WriteNewFile(const std::filesystem::path& path, std::string_view content,
+                          mode_t mode) {
+  if (!Fd(open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode)))
+    return SystemError("cannot write ", path.string());
+  absl::Status written = WriteFileAtomically(path, content, mode);
+  if (!written.ok()) unlink(path.c_str());
+  return written;
+}
+
 absl::Status WriteAt(int fd, std::span<const char> bytes, uint64_t offset) {
   for (ssize_t size = 0; !bytes.empty(); bytes = bytes.subspan(size), offset += size) {
     size = TEMP_FAILURE_RETRY(pwrite(fd, bytes.data(), bytes.size(), static_cast<off_t>(offset)));
@@ -84,9 +94,16 @@ std::filesystem::path InstallPrefix() {
   return std::filesystem::read_symlink("/proc/self/exe", ignored).parent_path().parent_path();
 }
 
+std::string HostName() {
+  utsname system = {};
+  uname(&system);
+  return system.nodename;
+}
+
 std::filesystem::path UserFolder(const char* variable, const char* fallback) {
-  if (const char* folder = getenv(variable); folder != nullptr && *folder == '/') return folder;
-  const char* home = getenv("HOME");
+  if (const char* folder = secure_getenv(variable); folder != nullptr && *folder == '/')
+    return folder;
+  const char* home = secure_getenv("HOME");
   return std::filesystem::path(home != nullptr ? home : ".") / fallback;
 }
 

@@ -19,6 +19,8 @@ absl::Status WriteAll(int fd, std::string_view content);
 // After a crash or a full disk, `path` has either its old content or all of the new.
 absl::Status WriteFileAtomically(const std::filesystem::path& path, std::string_view content,
                                  mode_t mode);
+// Fails if anything has that name already, and leaves no file after any other failure.
+absl::Status WriteNewFile(const std::filesystem::path& path, std::string_view content, mode_t mode);
 
 // Each moves all the bytes, or fails.
 absl::Status WriteAt(int fd, std::span<const char> bytes, uint64_t offset);
@@ -30,6 +32,8 @@ bool OpenStandardStreams();
 
 // The folder above the running program's `bin`.
 std::filesystem::path InstallPrefix();
+
+std::string HostName();
 
 // The folder that an XDG variable names, or else `fallback` under the home folder.
 std::filesystem::path UserFolder(const char* variable, const char* fallback);

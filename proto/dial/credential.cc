@@ -1,9 +1,10 @@
 #include "proto/dial/credential.h"
 
-#include "absl/time/time.h"
+#include "proto/base/dates.h"
 #include "proto/base/files.h"
 #include "proto/dial/pem.h"
 #include "proto/protocol.h"
+#include "re2/re2.h"
 
 namespace clutch {
 
@@ -32,11 +33,25 @@ absl::StatusOr<Credential> LoadCredential(const std::string& path) {
   if (ValidUntil(own) <= std::time(nullptr)) {
     return absl::UnauthenticatedError(absl::StrCat(
         "the credential ", path, " expired on ",
-        absl::FormatTime("%F %R UTC", absl::FromTimeT(ValidUntil(own)), absl::UTCTimeZone()),
-        "; make a new one with `clutch grant`"));
+        FormatDateWithZone(absl::FromTimeT(ValidUntil(own))), ", and this machine's clock says ",
+        FormatDateWithZone(absl::Now()), "; if that is right, make a new one with `clutch grant`"));
   }
   credential.key = ToPem(key);
   return credential;
+}
+
+absl::Time ExpiryOf(const Credential& credential) {
+  return absl::FromTimeT(ValidUntil(ParseCertificates(credential.chain).front()));
+}
+
+std::string WithAddress(const std::string& pem, const std::string& address) {
+  return address.empty() ? pem : absl::StrCat(pem, "Server: ", address, "\n");
+}
+
+std::string AddressIn(const std::string& file_content) {
+  std::string address;
+  RE2::PartialMatch(file_content, R"((?mi)^\s*Server:[ \t]*(\S+))", &address);
+  return address;
 }
 
 }  // namespace clutch

@@ -4,6 +4,7 @@
 #include <string>
 
 #include "absl/status/statusor.h"
+#include "absl/time/time.h"
 
 namespace clutch {
 
@@ -16,5 +17,11 @@ struct Credential {
 };
 
 absl::StatusOr<Credential> LoadCredential(const std::string& path);
+absl::Time ExpiryOf(const Credential& credential);
+
+// A credential's file can name its server, in a line that readers of PEM pass over.
+std::string WithAddress(const std::string& pem, const std::string& address);
+// Empty if it names none.
+std::string AddressIn(const std::string& file_content);
 
 }  // namespace clutch

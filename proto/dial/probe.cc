@@ -1,11 +1,12 @@
 #include "proto/dial/probe.h"
 
+#include <openssl/err.h>
 #include <openssl/ssl.h>
 
 #include <latch>
 #include <thread>
 
-#include "proto/dial/pem.h"
+#include "proto/dial/tls.h"
 
 namespace clutch {
 namespace {
@@ -38,21 +39,24 @@ std::future<bool> ProbeConnection(const std::string& address) {
   return Detach([address] { return Dial(address) != nullptr; });
 }
 
-std::future<int64_t> ProbeCertificate(const std::string& address, const std::string& authority) {
-  return Detach([address, authority]() -> int64_t {
+std::future<TlsVerdicts> ProbeCertificates(const std::string& address,
+                                           const Credential& credential) {
+  return Detach([address, credential]() -> TlsVerdicts {
     Socket socket = Dial(address);
-    const std::unique_ptr<SSL_CTX, decltype(&SSL_CTX_free)> settings(
-        SSL_CTX_new(TLS_client_method()), SSL_CTX_free);
-    if (!socket || !settings) return X509_V_OK;
-    for (const Certificate& certificate : ParseCertificates(authority))
-      X509_STORE_add_cert(SSL_CTX_get_cert_store(settings.get()), certificate.get());
-    const std::unique_ptr<SSL, decltype(&SSL_free)> tls(SSL_new(settings.get()), SSL_free);
-    if (!tls) return X509_V_OK;
+    const absl::StatusOr<TlsSettings> settings = SettingsFor(credential);
+    if (!socket || !settings.ok()) return {};
+    const std::unique_ptr<SSL, decltype(&SSL_free)> tls(SSL_new(settings->get()), SSL_free);
+    // gRPC's end would close the connection without saying why.
+    if (!tls || !AskForBulk(tls.get())) return {};
     BIO* const owned_by_tls = socket.release();
     SSL_set_bio(tls.get(), owned_by_tls, owned_by_tls);
-    SSL_set_verify(tls.get(), SSL_VERIFY_PEER, nullptr);
-    SSL_connect(tls.get());
-    return SSL_get_verify_result(tls.get());
+    // The server's verdict comes after the handshake.
+    if (char byte = 0; SSL_connect(tls.get()) == 1 &&
+                       AwaitReadable(SSL_get_fd(tls.get()), std::chrono::seconds(2)))
+      SSL_read(tls.get(), &byte, 1);
+    const int reason = ERR_GET_REASON(ERR_peek_last_error());
+    return {SSL_get_verify_result(tls.get()), reason == SSL_R_SSLV3_ALERT_BAD_CERTIFICATE,
+            reason == SSL_R_SSLV3_ALERT_CERTIFICATE_EXPIRED};
   });
 }
 

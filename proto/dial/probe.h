@@ -5,11 +5,21 @@
 #include <future>
 #include <string>
 
+#include "proto/dial/credential.h"
+
 namespace clutch {
 
 // Whether HOST:PORT accepts a connection.
 std::future<bool> ProbeConnection(const std::string& address);
-// OpenSSL's verdict on the server's certificate under this authority; X509_V_OK if it shows none.
-std::future<int64_t> ProbeCertificate(const std::string& address, const std::string& authority);
+
+struct TlsVerdicts {
+  // OpenSSL's, on the server's certificate; X509_V_OK if it shows none.
+  int64_t on_server = 0;
+  // The server has refused the client's as not yet valid, or as expired.
+  bool too_early = false;
+  bool too_late = false;
+};
+std::future<TlsVerdicts> ProbeCertificates(const std::string& address,
+                                           const Credential& credential);
 
 }  // namespace clutch

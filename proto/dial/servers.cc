@@ -10,6 +10,7 @@
 #include <thread>
 
 #include "absl/synchronization/mutex.h"
+#include "proto/base/dates.h"
 #include "proto/base/fd.h"
 #include "proto/dial/probe.h"
 
@@ -93,14 +94,23 @@ absl::StatusOr<Server::Channel> Server::CallOnce(const Call& call, std::chrono::
 }
 
 absl::Status Server::CheckCertificate(const std::string& credential_path) const {
-  std::future<int64_t> probe = ProbeCertificate(address_, credential_->authority);
-  const int64_t verdict =
-      probe.wait_for(kOnlyDaemonsAcceptTime) == std::future_status::ready ? probe.get() : X509_V_OK;
-  if (verdict == X509_V_OK) return absl::OkStatus();
-  if (verdict == X509_V_ERR_CERT_NOT_YET_VALID || verdict == X509_V_ERR_CERT_HAS_EXPIRED) {
-    return absl::UnauthenticatedError(absl::StrCat("by this machine's clock, the daemon's ",
-                                                   X509_verify_cert_error_string(verdict)));
+  std::future<TlsVerdicts> probe = ProbeCertificates(address_, *credential_);
+  const TlsVerdicts verdicts = probe.wait_for(kOnlyDaemonsAcceptTime) == std::future_status::ready
+                                   ? probe.get()
+                                   : TlsVerdicts();
+  const char* untimely = verdicts.on_server == X509_V_ERR_CERT_NOT_YET_VALID
+                             ? "the daemon's certificate is not valid yet"
+                         : verdicts.on_server == X509_V_ERR_CERT_HAS_EXPIRED
+                             ? "the daemon's certificate has expired"
+                         : verdicts.too_early ? "to the daemon, the credential is not valid yet"
+                         : verdicts.too_late  ? "to the daemon, the credential has expired"
+                                              : nullptr;
+  if (untimely != nullptr) {
+    return absl::UnauthenticatedError(
+        absl::StrCat(untimely, ": its clock may be off, or this machine's, which says ",
+                     FormatDateWithZone(absl::Now())));
   }
+  if (verdicts.on_server == X509_V_OK) return absl::OkStatus();
   return absl::UnauthenticatedError(
       absl::StrCat("the credential ", credential_path, " is foreign: it is for another daemon"));
 }
@@ -112,8 +122,9 @@ absl::StatusOr<Server::Channel> Server::Contact(const Call& call, std::chrono::s
   if (!IsHostAndPort(address_)) {
     return absl::InvalidArgumentError("an entry of CLUTCH_SERVERS must be unix:PATH or HOST:PORT");
   }
+  if (credential_files_.empty()) credential_files_ = CredentialFilesFor(address_);
   std::string refusals;
-  for (const std::string& path : CredentialFiles()) {
+  for (const std::string& path : credential_files_) {
     absl::StatusOr<Credential> credential = LoadCredential(path);
     absl::Status refusal = credential.status();
     if (credential.ok()) {
@@ -129,7 +140,8 @@ absl::StatusOr<Server::Channel> Server::Contact(const Call& call, std::chrono::s
   }
   if (!refusals.empty()) return absl::UnauthenticatedError(refusals);
   return absl::UnauthenticatedError(
-      "the credential is missing: set CLUTCH_CREDENTIALS to a file from `clutch grant`");
+      "the credential is missing: give a file from `clutch grant` to `clutch connect`, or set "
+      "CLUTCH_CREDENTIALS");
 }
 
 absl::Status FromGrpc(const grpc::Status& status) {
@@ -140,6 +152,10 @@ absl::Status FromGrpc(const grpc::Status& status) {
     message.erase(0, at + preamble.size());
   }
   return {static_cast<absl::StatusCode>(status.error_code()), message};
+}
+
+grpc::Status ToGrpc(const absl::Status& status) {
+  return {static_cast<grpc::StatusCode>(status.code()), Message(status)};
 }
 
 void PrepareGrpc() {

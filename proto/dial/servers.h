@@ -25,7 +25,7 @@ class Server {
   explicit Server(std::string address, std::optional<Credential> credential = {})
       : address_(std::move(address)), credential_(std::move(credential)) {}
 
-  // The entries of CLUTCH_SERVERS; empty if it is not set.
+  // Those of ConfiguredAddresses().
   static std::vector<Server> Configured();
   static Server System() { return Server(SystemAddress()); }
 
@@ -36,6 +36,8 @@ class Server {
 
   // A local one's next channel takes this connection, in place of a new one.
   void UseConnection(Fd connection) { connection_ = std::make_shared<Fd>(std::move(connection)); }
+  // In place of those that are configured.
+  void UseCredentialFile(std::string path) { credential_files_ = {std::move(path)}; }
   // Makes a first call, trying each credential, and returns the channel that worked. A daemon that
   // accepts the connection has `answer_time`. One that does not is soon given up, and later if it
   // is the `only` one.
@@ -53,10 +55,12 @@ class Server {
 
   std::string address_;
   std::optional<Credential> credential_;
+  std::vector<std::string> credential_files_;
   std::shared_ptr<Fd> connection_;
 };
 
 absl::Status FromGrpc(const grpc::Status& status);
+grpc::Status ToGrpc(const absl::Status& status);
 // Call it first. It also silences gRPC unless GRPC_VERBOSITY is set: Clutch reports failures
 // itself.
 void PrepareGrpc();

@@ -59,6 +59,12 @@ absl::StatusOr<TlsSettings> SettingsFor(const Credential& credential) {
   return settings;
 }
 
+bool AskForBulk(SSL* tls) {
+  const std::string list = ListedProtocol();
+  return SSL_set_alpn_protos(tls, reinterpret_cast<const unsigned char*>(list.data()),
+                             list.size()) == 0;
+}
+
 bool AsksForBulk(std::string_view client_hello) {
   // The whole extension: its number, its length, the list's length and the list.
   const std::string list = ListedProtocol();
@@ -84,11 +90,9 @@ absl::StatusOr<std::unique_ptr<TlsSocket>> TlsSocket::ToDaemon(const TlsSettings
   ASSIGN_OR_RETURN(auto made, Create(settings, std::move(socket)));
   SSL* tls = made->tls_;
   SSL_set_connect_state(tls);
-  const std::string list = ListedProtocol();
   const bool is_address = X509_VERIFY_PARAM_set1_ip_asc(SSL_get0_param(tls), name.c_str());
-  if (SSL_set_alpn_protos(tls, reinterpret_cast<const unsigned char*>(list.data()), list.size()) ||
-      !(is_address ||
-        (SSL_set1_host(tls, name.c_str()) && SSL_set_tlsext_host_name(tls, name.c_str()))))
+  if (!AskForBulk(tls) || !(is_address || (SSL_set1_host(tls, name.c_str()) &&
+                                           SSL_set_tlsext_host_name(tls, name.c_str()))))
     return TlsError();
   return made;
 }

@@ -15,6 +15,8 @@ using TlsSettings = std::shared_ptr<SSL_CTX>;
 // For either end: it shows the key and chain, and trusts the authority alone.
 absl::StatusOr<TlsSettings> SettingsFor(const Credential& credential);
 
+// Before a client's handshake.
+bool AskForBulk(SSL* tls);
 // Whether the first record of a connection asks for a bulk connection, and not for gRPC.
 bool AsksForBulk(std::string_view client_hello);
 

@@ -35,6 +35,21 @@ class System : public testing::Test, protected Site {
   }
   Command Solve(std::optional<uid_t> uid = {}) const { return Actor({"solve", "3", "1024"}, uid); }
 
+  static testing::AssertionResult Says(const Command& command, int status,
+                                       const std::string& text) {
+    const Outcome outcome = RunToEnd(command);
+    if (outcome.status == status && (outcome.output + outcome.errors).contains(text))
+      return testing::AssertionSuccess();
+    return testing::AssertionFailure()
+           << outcome.status << ": " << outcome.output << outcome.errors;
+  }
+  testing::AssertionResult Does(const Strings& arguments, const std::string& text = "") const {
+    return Says(Clutch(arguments), 0, text);
+  }
+  testing::AssertionResult Refuses(const Strings& arguments, const std::string& why) const {
+    return Says(Clutch(arguments), 1, why);
+  }
+
   // The number that follows the word.
   static double NumberAfter(const std::string& text, const std::string& word) {
     return std::stod(text.substr(text.find(word) + word.size()));

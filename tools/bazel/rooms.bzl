@@ -10,7 +10,7 @@ def _under(folder, rooms):
 _ORDERS = [
     _under("client", ["api", "program", "program/includes", "transfer", "schedule", "memory", "platform", "session", "process"]) + _PROTO,
     ["client/link"] + _PROTO,
-    _under("daemon", ["rpc", "policy", "jobs", "devices", "launch", "auth", "config", "worker/abi"]) + _BACKEND + _PROTO,
+    _under("daemon", ["kubernetes", "rpc", "policy", "jobs", "devices", "launch", "auth", "records", "config", "worker/abi"]) + _BACKEND + _PROTO,
     _under("daemon/worker", ["session", "execution", "build", "objects", "sandbox", "abi"]) + _BACKEND + _PROTO,
     _under("cli", ["commands", "format"]) + _PROTO,
 ]

@@ -104,6 +104,9 @@ struct StatusPage {
 
   // Device N is at N - 1.
   DeviceStatus by_device[kMaxDevices];
+
+  // Written by the worker: the most that `memory_bytes` has been, less the spares.
+  std::atomic<uint64_t> peak_memory_bytes;
 };
 
 static_assert(sizeof(StatusPage) <= kStatusPageBytes);

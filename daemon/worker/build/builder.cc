@@ -58,6 +58,17 @@ bool AddsArgumentInfo(const Builder::Task& task) {
           (build.step() == wire::Build::COMPILE && !context.quirks.argument_info_breaks_links));
 }
 
+// As it does on PoCL when a power cut has left an empty file in the cache.
+bool CameOutEmpty(const Builder::Task& task) {
+  const Program& program = *task.program;
+  size_t kernels = 0;
+  return task.request.build().step() == wire::Build::BUILD && !program.source.empty() &&
+         !program.context->quirks.listing_kernels_is_unsafe &&
+         program.handle.api().clGetProgramInfo(program.handle.get(), CL_PROGRAM_NUM_KERNELS,
+                                               sizeof kernels, &kernels, nullptr) == CL_SUCCESS &&
+         kernels == 0;
+}
+
 absl::Status Build(const Builder::Task& task) {
   const wire::Build& build = task.request.build();
   Program& program = *task.program;
@@ -68,6 +79,7 @@ absl::Status Build(const Builder::Task& task) {
   HeaderFolder headers;
   RETURN_IF_ERROR(headers.Enter(build));
   if (build.has_source()) {
+    program.source = build.source();
     ASSIGN_OR_RETURN(program.handle, ProgramFromSource(*program.context, build.source()));
   }
   const auto run = [&](const std::string& options) {
@@ -77,8 +89,10 @@ absl::Status Build(const Builder::Task& task) {
                                                           nullptr, nullptr),
                       "clBuildProgram");
   };
-  // The verdict on a failure comes from the application's own options.
-  if (AddsArgumentInfo(task) && run(absl::StrCat(kArgumentInfoOption, " ", build.options())).ok())
+  // The verdict on a failure comes from the application's own options. They also lead to another
+  // entry of the driver's cache, in case the first is damaged.
+  if (AddsArgumentInfo(task) && run(absl::StrCat(kArgumentInfoOption, " ", build.options())).ok() &&
+      !CameOutEmpty(task))
     return absl::OkStatus();
   return run(build.options());
 }

@@ -49,6 +49,8 @@ bool DaemonLink::Reserve(uint64_t total) {
   const bool granted = !status_.memory_limited || Ask(request, wire::ToWorker::kGranted).granted();
   if (granted || total < memory_bytes_) memory_bytes_ = total;
   if (!granted) status_.memory_bytes = memory_bytes_;
+  const uint64_t in_use = memory_bytes_ - std::min<uint64_t>(memory_bytes_, status_.spare_bytes);
+  if (in_use > status_.peak_memory_bytes) status_.peak_memory_bytes = in_use;
   return granted;
 }
 

@@ -84,6 +84,12 @@ absl::Status MountNew(const char* type, const fs::path& path, const char* option
   return absl::OkStatus();
 }
 
+// glibc has this call only from 2.36 on.
+bool SetMountAttributes(const char* path, unsigned flags, uint64_t attributes) {
+  const mount_attr settings = {.attr_set = attributes};
+  return syscall(SYS_mount_setattr, AT_FDCWD, path, flags, &settings, sizeof settings) == 0;
+}
+
 // Shows `source` at `path`. What the host lacks is left out, and a symbolic link stays one.
 absl::Status Bind(const fs::path& source, const fs::path& path, uint64_t attributes) {
   std::error_code error;
@@ -100,9 +106,8 @@ absl::Status Bind(const fs::path& source, const fs::path& path, uint64_t attribu
   } else {
     mknod(target.c_str(), S_IFREG | 0644, 0);
   }
-  mount_attr settings = {.attr_set = attributes};
   if (mount(source.c_str(), target.c_str(), nullptr, MS_BIND | MS_REC, nullptr) != 0 ||
-      mount_setattr(AT_FDCWD, target.c_str(), AT_RECURSIVE, &settings, sizeof settings) != 0) {
+      !SetMountAttributes(target.c_str(), AT_RECURSIVE, attributes)) {
     return SystemError("cannot bind ", source.string());
   }
   return absl::OkStatus();
@@ -126,10 +131,9 @@ absl::Status BuildFileSystem(const wire::Sandbox& sandbox, const std::string& ca
     RETURN_IF_ERROR(Bind(path, path, MOUNT_ATTR_NOSUID | MOUNT_ATTR_NOEXEC));
   }
   RETURN_IF_ERROR(MountNew("proc", "/proc", nullptr));
-  mount_attr read_only = {.attr_set = MOUNT_ATTR_RDONLY};
   if (chdir(kAssembly) != 0 || syscall(SYS_pivot_root, ".", ".") != 0 ||
       umount2(".", MNT_DETACH) != 0 || chdir("/") != 0 ||
-      mount_setattr(AT_FDCWD, "/", 0, &read_only, sizeof read_only) != 0) {
+      !SetMountAttributes("/", 0, MOUNT_ATTR_RDONLY)) {
     return SystemError("cannot change the root folder");
   }
   return absl::OkStatus();

@@ -41,21 +41,6 @@ class Maintenance : public System {
     int uses = 1;
   };
 
-  static testing::AssertionResult Says(const Command& command, int status,
-                                       const std::string& text) {
-    const Outcome outcome = RunToEnd(command);
-    if (outcome.status == status && (outcome.output + outcome.errors).contains(text))
-      return testing::AssertionSuccess();
-    return testing::AssertionFailure()
-           << outcome.status << ": " << outcome.output << outcome.errors;
-  }
-  testing::AssertionResult Does(const Strings& arguments, const std::string& text = "") const {
-    return Says(Clutch(arguments), 0, text);
-  }
-  testing::AssertionResult Refuses(const Strings& arguments, const std::string& why) const {
-    return Says(Clutch(arguments), 1, why);
-  }
-
   size_t SavedJobs() const { return CountEntries(state / "paused"); }
 };
 

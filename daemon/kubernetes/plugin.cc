@@ -1,0 +1,111 @@
+#include "daemon/kubernetes/plugin.h"
+
+#include "absl/cleanup/cleanup.h"
+#include "daemon/config/log.h"
+#include "daemon/kubernetes/kubelet.h"
+#include "proto/dial/addresses.h"
+#include "proto/dial/servers.h"
+
+namespace clutch::daemon {
+namespace {
+
+constexpr std::chrono::milliseconds kHealthPeriod{200};
+// The kubelet marks all units unhealthy when it hears late that an earlier daemon has gone.
+constexpr std::chrono::seconds kRepeatPeriod{30};
+
+UnitNames NamesOf(const google::protobuf::RepeatedPtrField<std::string>& units) {
+  return {units.begin(), units.end()};
+}
+
+}  // namespace
+
+v1beta1::Options DevicePlugin::Options() {
+  v1beta1::Options options;
+  options.set_wants_pre_start(true);
+  options.set_has_preferences(true);
+  return options;
+}
+
+grpc::Status DevicePlugin::GetDevicePluginOptions(grpc::ServerContext*, const v1beta1::Nothing*,
+                                                  v1beta1::Options* options) {
+  *options = Options();
+  return grpc::Status::OK;
+}
+
+void DevicePlugin::Review(std::map<std::string, bool>& units) const {
+  for (auto& [name, healthy] : units) healthy = false;
+  for (const auto& [name, device] : OfferedDevices(*core_.hardware.inventory())) {
+    const bool healthy =
+        !withdrawn_ && !(core_.settings.drained_devices & worker::BitOf(device.id));
+    for (uint64_t number = 1; number <= device.units; ++number)
+      units[UnitName(name, number)] = healthy;
+  }
+}
+
+grpc::Status DevicePlugin::ListAndWatch(grpc::ServerContext* context, const v1beta1::Nothing*,
+                                        grpc::ServerWriter<v1beta1::Units>* writer) {
+  ++watchers_;
+  const absl::Cleanup leave = [this] { --watchers_; };
+  std::map<std::string, bool> units;
+  for (auto repeat = std::chrono::steady_clock::now(); !context->IsCancelled();
+       std::this_thread::sleep_for(kHealthPeriod)) {
+    const std::map<std::string, bool> told = units;
+    Review(units);
+    if (units == told && std::chrono::steady_clock::now() < repeat) continue;
+    repeat = std::chrono::steady_clock::now() + kRepeatPeriod;
+    v1beta1::Units list;
+    for (const auto& [name, healthy] : units) {
+      v1beta1::Units::Unit& unit = *list.add_units();
+      unit.set_id(name);
+      unit.set_health(healthy ? "Healthy" : "Unhealthy");
+    }
+    if (!writer->Write(list)) break;
+  }
+  return grpc::Status::OK;
+}
+
+grpc::Status DevicePlugin::GetPreferredAllocation(grpc::ServerContext*,
+                                                  const v1beta1::Wishes* wishes,
+                                                  v1beta1::Choices* choices) {
+  for (const v1beta1::Wishes::Wish& wish : wishes->containers()) {
+    const UnitNames chosen =
+        ChooseUnits(NamesOf(wish.available()), NamesOf(wish.required()), wish.count());
+    *choices->add_containers()->mutable_units() = {chosen.begin(), chosen.end()};
+  }
+  return grpc::Status::OK;
+}
+
+// The kubelet keeps the answer, also over a reboot. It says whose the units are only later.
+grpc::Status DevicePlugin::Allocate(grpc::ServerContext*, const v1beta1::Choices* choices,
+                                    v1beta1::Allocations* allocations) {
+  for (const v1beta1::Choice& choice : choices->containers()) {
+    v1beta1::Allocations::Allocation& allocation = *allocations->add_containers();
+    (*allocation.mutable_environment())["CLUTCH_SERVERS"] = SystemAddress();
+    const std::filesystem::path client = kPublishedClient;
+    const std::pair<std::filesystem::path, std::filesystem::path> mounts[] = {
+        {sockets_.FolderOf(NamesOf(choice.units())),
+         std::filesystem::path(kSystemSocket).parent_path()},
+        {client, client},
+        {client / "clutch.icd", "/etc/OpenCL/vendors/clutch.icd"}};
+    for (const auto& [from, to] : mounts) {
+      v1beta1::Allocations::Mount& mount = *allocation.add_mounts();
+      mount.set_host_path(from);
+      mount.set_container_path(to);
+      mount.set_read_only(true);
+    }
+  }
+  return grpc::Status::OK;
+}
+
+absl::Status DevicePlugin::Admit(const UnitNames& units) {
+  ASSIGN_OR_RETURN(const v1::PodList::Pod pod, FindHolder(kubelet_, units));
+  return sockets_.Open(pod.pod_namespace(), pod.name(), units);
+}
+
+grpc::Status DevicePlugin::PreStartContainer(grpc::ServerContext*, const v1beta1::Choice* choice,
+                                             v1beta1::Nothing*) {
+  const absl::Status admitted = Admit(NamesOf(choice->units()));
+  return ToGrpc(admitted.ok() ? admitted : Refused("a container", admitted));
+}
+
+}  // namespace clutch::daemon
