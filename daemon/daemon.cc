@@ -187,6 +187,8 @@ class Daemon {
   absl::Status AskForRestart(const Watcher& watcher) {
     if (options_.is_private)
       return absl::FailedPreconditionError("a private daemon does not restart");
+    if (stopping_)
+      return absl::FailedPreconditionError("the daemon is restarting or stopping already");
     RETURN_IF_ERROR(trials_.Run(started_->metrics_listen, watcher));
     kill(getpid(), kRestartSignal);
     return absl::OkStatus();

@@ -1,5 +1,6 @@
 #include "daemon/jobs/channel_memory.h"
 
+#include "daemon/worker/abi/saved_state.h"
 #include "proto/base/files.h"
 #include "proto/transport/digest.h"
 
@@ -52,8 +53,7 @@ absl::Status LoadMemory(const wire::SavedChannel& saved, const Fd& from, const C
       return absl::DataLossError("its saved rings do not fit this daemon's");
     const std::span data(parts[block.part()].data() + block.offset(), block.size());
     RETURN_IF_ERROR(ReadAt(from.get(), data, std::exchange(at, at + data.size())));
-    if (Digest::Of(data, 0).low != block.digest())
-      return absl::DataLossError("its saved state is damaged");
+    if (Digest::Of(data, 0).low != block.digest()) return worker::DamagedState();
   }
   return absl::OkStatus();
 }

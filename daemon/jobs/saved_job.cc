@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <sys/stat.h>
 
+#include "daemon/worker/abi/saved_state.h"
 #include "proto/transport/digest.h"
 
 namespace clutch::daemon {
@@ -90,13 +91,7 @@ absl::Status SavedJob::Complete(wire::JobRecord record, ClientLink& link, bool d
 
 absl::StatusOr<wire::Manifest> SavedJob::ReadManifest() const {
   ASSIGN_OR_RETURN(const std::string checked, ReadFile(path() / kManifest, kMaxManifestBytes));
-  const std::optional<std::string_view> bytes = WithoutDigest(checked);
-  wire::Manifest manifest;
-  if (!bytes || !manifest.ParseFromArray(bytes->data(), static_cast<int>(bytes->size())))
-    return absl::DataLossError("its saved state is damaged");
-  if (manifest.version() != kManifestVersion)
-    return absl::FailedPreconditionError("it was saved by a later version of Clutch");
-  return manifest;
+  return worker::ParseSaved<wire::Manifest>(checked, kManifestVersion);
 }
 
 absl::Status SavedJob::RemoveManifest() const {

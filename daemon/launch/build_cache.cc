@@ -121,7 +121,8 @@ bool SetCacheAside(const Fd& held, const std::filesystem::path& folder) {
   if (rename(folder.c_str(), (AsideOf(folder) / std::to_string(own.st_ino)).c_str()) != 0)
     return false;
   // A worker with no sandbox goes by the name.
-  return mkdir(folder.c_str(), 0700) != 0 || lchown(folder.c_str(), own.st_uid, -1) == 0;
+  mkdir(folder.c_str(), 0700);
+  return true;
 }
 
 void TrimCachesSetAside(const std::filesystem::path& folder, uint64_t limit) {

@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "daemon/worker/abi/saved_state.h"
 #include "daemon/worker/objects/clearing.h"
 #include "daemon/worker/objects/contents.h"
 #include "proto/protocol.h"
@@ -105,7 +106,7 @@ absl::StatusOr<uint64_t> CopySavedContents(const wire::SavedWorker& saved, const
   std::vector<ContentsCopy> copies;
   uint64_t total = 0;
   for (const uint64_t id : saved.contents()) {
-    if (!roots.contains(id)) return absl::DataLossError("its saved state is damaged");
+    if (!roots.contains(id)) return DamagedState();
     Memory& memory = *roots.at(id);
     copies.push_back({.memory = &memory, .file = &file, .file_offset = total});
     total += memory.bytes;

@@ -4,6 +4,7 @@
 // Saving changes nothing, so the job can go on here if anything fails. Restoring leaves the channel
 // alone until the daemon says to proceed, which it does once the other worker is dead.
 #include "daemon/worker/abi/descriptors.h"
+#include "daemon/worker/abi/saved_state.h"
 #include "daemon/worker/execution/commands.h"
 #include "daemon/worker/objects/saved_objects.h"
 #include "daemon/worker/session/session.h"
@@ -15,19 +16,12 @@ namespace {
 
 constexpr uint32_t kSavedWorkerVersion = 1;
 
-absl::Status Damaged() { return absl::DataLossError("its saved state is damaged"); }
-
 absl::StatusOr<wire::SavedWorker> ReadState(std::span<const Fd> files) {
-  if (files.size() != kSavedFiles || SizeOfFile(files.front().get()) > INT_MAX) return Damaged();
+  if (files.size() != kSavedFiles || SizeOfFile(files.front().get()) > INT_MAX)
+    return DamagedState();
   std::string checked(SizeOfFile(files.front().get()), '\0');
   RETURN_IF_ERROR(ReadAt(files.front().get(), checked, 0));
-  const std::optional<std::string_view> bytes = WithoutDigest(checked);
-  wire::SavedWorker saved;
-  if (!bytes || !saved.ParseFromArray(bytes->data(), static_cast<int>(bytes->size())))
-    return Damaged();
-  if (saved.version() != kSavedWorkerVersion)
-    return absl::FailedPreconditionError("it was saved by a later version of Clutch");
-  return saved;
+  return ParseSaved<wire::SavedWorker>(checked, kSavedWorkerVersion);
 }
 
 }  // namespace
@@ -123,7 +117,7 @@ absl::Status Session::Restore() {
 
 absl::Status Session::Repeat(const wire::SavedWorker::Step& step) {
   wire::Call call;
-  if (!call.ParseFromString(step.call())) return Damaged();
+  if (!call.ParseFromString(step.call())) return DamagedState();
   wire::Answer unasked;
   RETURN_IF_ERROR(Call(call, 0, unasked));
   daemon_.status().progress = ++progress_;
@@ -141,7 +135,7 @@ absl::Status Session::Rebuild(const wire::SavedWorker& saved, std::span<const Fd
   RETURN_IF_ERROR(lanes_.CallDriver([&] {
     ASSIGN_OR_RETURN(const uint64_t digest,
                      CopySavedContents(saved, objects_, stripes, daemon_.status(), false));
-    return digest == saved.contents_digest() ? absl::OkStatus() : Damaged();
+    return digest == saved.contents_digest() ? absl::OkStatus() : DamagedState();
   }));
   for (const wire::SavedWorker::Kernel& own : saved.kernels()) {
     ASSIGN_OR_RETURN(const auto kernel, objects_.Get<Kernel>(own.id()));

@@ -5,6 +5,7 @@
 #include <sys/sysmacros.h>
 
 #include "absl/strings/str_format.h"
+#include "tests/support/kubelet.h"
 #include "tests/system/fixture.h"
 
 namespace clutch::test {
@@ -117,8 +118,7 @@ class Cards : public System {
   }
 
   bool StartWith(const Strings& drivers, const std::string& variables = "",
-                 const std::string& config = "") {
-    Strings flags;
+                 const std::string& config = "", Strings flags = {}) {
     for (const std::string& driver : drivers) flags.insert(flags.end(), {"--driver", driver});
     return Start(config + "\n[worker]\npaths = ['" + mock_ + "']\nenvironment = { LD_PRELOAD = '" +
                      mock_ + "'" + variables + " }",
@@ -184,6 +184,28 @@ TEST_F(Cards, TwoIdenticalCardsAndAnApuAreToldApart) {
   ASSERT_TRUE(StartWith({kMesa}));
   EXPECT_EQ(Devices().at(0)["integrated"], true);
   EXPECT_EQ(Devices().at(0)["family"], "Raven");
+}
+
+TEST_F(Cards, ACardThatFailsIsUnhealthyAndPodsKeepTheirOwn) {
+  Plug(0);
+  Plug(1);
+  Kubelet kubelet(folder.path());
+  ASSERT_TRUE(StartWith({kMesa}, "", "", {"--kubelet", folder.path()}));
+  ASSERT_TRUE(daemon->Await("registered with the kubelet"));
+  const int each = static_cast<int>(kubelet.HealthyUnits().size() / 2);
+  const auto devices_of = [&, this](const fs::path& pod) {
+    Command list = Actor({"platforms"});
+    list.environment["CLUTCH_SERVERS"] = "unix:" + (pod / "clutch.sock").string();
+    return RunToEnd(list);
+  };
+  const fs::path on_first = kubelet.StartPod("team", "first", each);
+  const fs::path on_second = kubelet.StartPod("team", "second", each);
+  Unplug(0);
+  ASSERT_TRUE(Eventually([&] { return std::ssize(kubelet.HealthyUnits()) == each; }));
+  EXPECT_THAT(kubelet.HealthyUnits(), testing::Each(HasSubstr(Address(1))));
+  // The second card is device 1 now.
+  EXPECT_THAT(devices_of(on_first).errors, HasSubstr("this pod may use none of its devices"));
+  EXPECT_THAT(devices_of(on_second).output, HasSubstr("platforms 1"));
 }
 
 TEST_F(Cards, ACardWithNoDriverIsReportedWithWhatToInstall) {

@@ -1,6 +1,6 @@
 // The device plugin, with two simulated GPUs of 4 GiB.
+#include "tests/support/kubelet.h"
 #include "tests/system/fleet/fixture.h"
-#include "tests/system/fleet/kubelet.h"
 
 namespace clutch::test {
 namespace {
