@@ -206,7 +206,7 @@ absl::StatusOr<std::string> Authority::FindId(const std::string& name,
 absl::StatusOr<std::string> Authority::Revoke(const std::string& name,
                                               const std::optional<std::string>& id) {
   RETURN_IF_ERROR(CheckTenantName(name));
-  ASSIGN_OR_RETURN(const std::string serial, id ? FindId(name, *id) : "");
+  ASSIGN_OR_RETURN(std::string serial, id ? FindId(name, *id) : "");
   const MutexLock lock(mutex_);
   auto& grants = *records_.mutable_grants();
   const auto removed = std::remove_if(grants.begin(), grants.end(), [&](const auto& grant) {

@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <sqlite3.h>
 
+#include "absl/container/flat_hash_map.h"
 #include "proto/base/dates.h"
 #include "proto/base/fd.h"
 
@@ -80,7 +81,8 @@ void Database::Close() { database_.reset(); }
 absl::Status Database::Open() {
   // SQLite would let everyone read it.
   if (path_ != ":memory:") Fd(open(path_.c_str(), O_RDONLY | O_CREAT | O_CLOEXEC, 0600));
-  auto database = std::make_unique<SQLite::Database>(path_, SQLite::OPEN_READWRITE, kBusyTimeoutMs);
+  auto database = std::make_unique<SQLite::Database>(
+      path_, SQLite::OPEN_READWRITE | SQLite::OPEN_NOMUTEX, kBusyTimeoutMs);
   // Unlike a write-ahead log, this kind of journal needs no room for reading.
   database->exec("PRAGMA journal_mode = PERSIST; PRAGMA journal_size_limit = 4194304");
   const int version = database->execAndGet("PRAGMA user_version").getInt();
@@ -180,22 +182,20 @@ absl::StatusOr<uint64_t> Database::LargestJobId() {
 }
 
 absl::StatusOr<UsageByTenant> Database::UsageBetween(int64_t since, int64_t until) {
-  UsageByTenant totals;
+  absl::flat_hash_map<std::string, Usage> totals;
   RETURN_IF_ERROR(Run([&](SQLite::Database& database) {
     // To group them, SQLite would sort them all.
     SQLite::Statement rows(database,
                            "SELECT tenant, jobs, device_seconds, memory_byte_seconds,"
                            " peak_memory_bytes FROM usage WHERE period >= ? AND period < ?");
     Bind(rows, since, until);
-    for (auto next = totals.end(); rows.executeStep(); ++next) {
-      // Each period has its tenants in order.
-      next = totals.try_emplace(next, rows.getColumn(0).getString());
-      next->second.Add({static_cast<uint64_t>(rows.getColumn(1).getInt64()),
-                        rows.getColumn(2).getDouble(), rows.getColumn(3).getDouble(),
-                        static_cast<uint64_t>(rows.getColumn(4).getInt64())});
+    while (rows.executeStep()) {
+      totals[rows.getColumn(0).getString()].Add(
+          {static_cast<uint64_t>(rows.getColumn(1).getInt64()), rows.getColumn(2).getDouble(),
+           rows.getColumn(3).getDouble(), static_cast<uint64_t>(rows.getColumn(4).getInt64())});
     }
   }));
-  return totals;
+  return UsageByTenant(totals.begin(), totals.end());
 }
 
 absl::StatusOr<std::vector<wire::GrantSummary>> Database::Uses() {

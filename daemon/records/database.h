@@ -26,7 +26,7 @@ struct Usage {
   uint64_t peak_memory_bytes = 0;
 };
 
-using UsageByTenant = std::map<std::string, Usage, std::less<>>;
+using UsageByTenant = std::map<std::string, Usage>;
 
 struct JobQuery {
   // Null for all tenants.

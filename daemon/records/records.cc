@@ -174,9 +174,10 @@ absl::StatusOr<std::vector<wire::JobSummary>> Records::Jobs(const JobQuery& quer
   const MutexLock reading(database_mutex_);
   ASSIGN_OR_RETURN(std::vector<Batch::Job> jobs, Checked(database_.Jobs(query)));
   MutexLock lock(mutex_);
-  const auto& newer = unsaved_.jobs;
-  std::erase_if(jobs, [&](const Batch::Job& job) { return newer.contains(job.summary.id()); });
-  for (const auto& [id, job] : newer) {
+  std::erase_if(jobs, [this](const Batch::Job& job) REQUIRES_LOCK(mutex_) {
+    return unsaved_.jobs.contains(job.summary.id());
+  });
+  for (const auto& [id, job] : unsaved_.jobs) {
     if (query.id.value_or(id) == id &&
         (query.viewer == nullptr || query.viewer->Sees(job.tenant, job.summary.pod())))
       jobs.push_back(job);

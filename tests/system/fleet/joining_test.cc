@@ -133,10 +133,10 @@ TEST_F(Joining, ARemoteJobShowsItsHostAndProcessAsText) {
   NEEDS_ROOT();
   ASSERT_TRUE(StartRemote());
   Command hold = Remotely(Actor({"hold", "1"}));
-  hold.arguments.insert(hold.arguments.begin(),
-                        {"unshare", "--uts", "python3", "-c",
-                         "import os, socket, sys; socket.sethostname(b'lap\\033[2J\\xfftop'); "
-                         "os.execv(sys.argv[1], sys.argv[1:])"});
+  const char* const renaming = R"(import os, socket, sys
+socket.sethostname(b'lap\033[2J\xfftop')
+os.execv(sys.argv[1], sys.argv[1:]))";
+  hold.arguments.insert(hold.arguments.begin(), {"unshare", "--uts", "python3", "-c", renaming});
   Process job(hold);
   const Json listed = AwaitJob(job, "idle");
   EXPECT_EQ(listed["host"], R"(lap\x1b[2J\xfftop)");
