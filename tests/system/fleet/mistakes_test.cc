@@ -76,7 +76,7 @@ TEST_F(Mistakes, ADamagedBuildCacheHealsItself) {
   Process bystander(Actor({"busy"}));
   ASSERT_TRUE(bystander.Await("busy"));
   cut(".bc", 50);
-  EXPECT_THAT(RunToEnd(Solve()).errors, HasSubstr("crashed"));
+  EXPECT_THAT(RunToEnd(Solve()).errors, HasSubstr("ended: its worker"));
   EXPECT_TRUE(Solves(Solve()));
   EXPECT_EQ(bystander.Finish(), 0);
   EXPECT_TRUE(Eventually([&] {
