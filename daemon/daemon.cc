@@ -38,9 +38,14 @@ sigset_t HandledSignals() {
   return signals;
 }
 
+// The port may be one that the system has picked.
+std::string BoundAddress(const std::string& listen, int port) {
+  return absl::StrCat(listen.substr(0, listen.rfind(':')), ":", port);
+}
+
 std::string PublicAddress(const std::string& listen, int port) {
   const bool is_wildcard = HostOf(listen) == "0.0.0.0" || HostOf(listen) == "::";
-  return absl::StrCat(is_wildcard ? HostName() : listen.substr(0, listen.rfind(':')), ":", port);
+  return BoundAddress(is_wildcard ? HostName() : listen, port);
 }
 
 class Daemon {
@@ -55,7 +60,7 @@ class Daemon {
         state_(std::move(state)),
         records_(options.is_private || inherited_.is_trial() ? "" : state_.path()),
         launcher_(settings_, state_, main_thread),
-        hardware_(launcher_, std::move(drivers), settings_.Get()->turns),
+        hardware_(launcher_, settings_, std::move(drivers)),
         pool_(launcher_, hardware_, settings_),
         jobs_(
             settings_, hardware_, pool_, records_,
@@ -116,8 +121,7 @@ class Daemon {
     if (!metrics.ok()) Log(Message(metrics.status()));
     if (!options_.listen.empty()) {
       ASSIGN_OR_RETURN(remote, TlsListener::Create(core, options_.listen, inherited_));
-      Log(absl::StrCat("listening with mutual TLS on ",
-                       options_.listen.substr(0, options_.listen.rfind(':')), ":", remote->port()));
+      Log("listening with mutual TLS on " + BoundAddress(options_.listen, remote->port()));
     }
     ASSIGN_OR_RETURN(const auto local,
                      LocalListener::Create(core, options_.socket, inherited_.unix_sockets()));
@@ -187,8 +191,6 @@ class Daemon {
   absl::Status AskForRestart(const Watcher& watcher) {
     if (options_.is_private)
       return absl::FailedPreconditionError("a private daemon does not restart");
-    if (stopping_)
-      return absl::FailedPreconditionError("the daemon is restarting or stopping already");
     RETURN_IF_ERROR(trials_.Run(started_->metrics_listen, watcher));
     kill(getpid(), kRestartSignal);
     return absl::OkStatus();
@@ -235,7 +237,7 @@ class Daemon {
             }
             pool_loop_.Wake();
           },
-          known);
+          known, {inherited_.device_names().begin(), inherited_.device_names().end()});
     };
     if (!launcher_.sandboxes()) Log("the sandbox is off: every job has the daemon's rights");
     absl::Status started = start();
@@ -334,6 +336,7 @@ class Daemon {
   const Succession& succession_;
   const wire::Handover& inherited_;
   SerialExecutor& main_thread_;
+  std::atomic<bool> stopping_ = false;
   Settings settings_;
   // For what a reload does not change.
   const std::shared_ptr<const Config> started_ = settings_.Get();
@@ -348,7 +351,7 @@ class Daemon {
   WaitingLine line_{settings_, hardware_, jobs_, placement_};
   Mover mover_{settings_, hardware_,  pool_,
                jobs_,     placement_, options_.is_private ? "" : state_.path() / "paused"};
-  Trials trials_{succession_, hardware_, jobs_};
+  Trials trials_{succession_, hardware_, jobs_, stopping_};
   Arbiter arbiter_;
   Watchdog watchdog_;
   std::optional<KubernetesNode> node_;
@@ -361,7 +364,6 @@ class Daemon {
   Loop node_loop_;
   Every charge_check_{900ms};
   Every cache_check_{3s};
-  std::atomic<bool> stopping_ = false;
   // Tenants whose caches may have grown.
   Mutex active_mutex_;
   std::set<std::string> active_tenants_ ABSL_GUARDED_BY(active_mutex_);

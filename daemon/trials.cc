@@ -8,6 +8,7 @@ namespace clutch::daemon {
 absl::Status Trials::DescribeDevices(wire::Handover& to) const {
   const std::shared_ptr<const Inventory> inventory = hardware_.inventory();
   to.set_fingerprint(inventory->catalog.fingerprint());
+  *to.mutable_device_names() = {inventory->names.begin(), inventory->names.end()};
   to.set_has_devices(!inventory->devices.empty());
   const RunningJobs running = jobs_.Running();
   if (!running.empty()) {
@@ -35,7 +36,7 @@ absl::Status Trials::CheckDevices(const wire::Handover& terms, const Inventory& 
 
 absl::Status Trials::Run(const std::string& metrics_listen, const Watcher& watcher) {
   const std::unique_lock alone(mutex_, std::try_to_lock);
-  if (!alone || passed_ || !jobs_.admitting())
+  if (!alone || passed_ || stopping_)
     return absl::FailedPreconditionError("the daemon is restarting or stopping already");
   wire::Handover terms;
   terms.set_metrics_listen(metrics_listen);
@@ -43,7 +44,7 @@ absl::Status Trials::Run(const std::string& metrics_listen, const Watcher& watch
   wire::Stage stage;
   stage.set_doing("trying the installed version");
   absl::StatusOr<wire::Handover> tried =
-      succession_.Try(std::move(terms), [&] { return jobs_.admitting() && watcher(stage); });
+      succession_.Try(std::move(terms), [&] { return !stopping_ && watcher(stage); });
   if (tried.ok()) {
     passed_ = *std::move(tried);
     return absl::OkStatus();

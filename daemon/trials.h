@@ -8,8 +8,9 @@ namespace clutch::daemon {
 
 class Trials {
  public:
-  Trials(const Succession& succession, const Hardware& hardware, const JobTable& jobs)
-      : succession_(succession), hardware_(hardware), jobs_(jobs) {}
+  Trials(const Succession& succession, const Hardware& hardware, const JobTable& jobs,
+         const std::atomic<bool>& stopping)
+      : succession_(succession), hardware_(hardware), jobs_(jobs), stopping_(stopping) {}
 
   // One at a time, and none after one has been passed.
   absl::Status Run(const std::string& metrics_listen, const Watcher& watcher);
@@ -26,6 +27,7 @@ class Trials {
   const Succession& succession_;
   const Hardware& hardware_;
   const JobTable& jobs_;
+  const std::atomic<bool>& stopping_;
   // Held for a whole trial.
   std::mutex mutex_;
   std::optional<wire::Handover> passed_;

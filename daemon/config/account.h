@@ -9,8 +9,6 @@
 
 namespace clutch::daemon {
 
-inline constexpr uint64_t kPodUnitBytes = uint64_t{1} << 30;
-
 struct Account {
   // No tenant's name has a zero byte.
   std::string key() const { return share ? tenant + '\0' + share->id() : tenant; }

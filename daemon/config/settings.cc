@@ -15,6 +15,23 @@ Quota QuotaWithGroups(const Config& config, const std::string& tenant,
   return config.QuotaOf(tenant, names);
 }
 
+// A share outlasts its daemon, and the next one may number the devices otherwise.
+Quota WithinShare(Quota quota, const wire::PodShare& share, const OfferedDevices& offered) {
+  const uint64_t units = share.units_size();
+  uint64_t devices = 0;
+  uint64_t their_units = 0;
+  for (const auto& [name, device] : offered) {
+    if (!std::ranges::contains(share.units(), name, DeviceOfUnit)) continue;
+    devices |= uint64_t{1} << (device.id - 1);
+    their_units += device.units;
+  }
+  quota.memory = std::min(quota.memory.value_or(UINT64_MAX), units * kPodUnitBytes);
+  quota.devices &= devices;
+  quota.weight =
+      std::max(quota.weight * units / std::max<double>(their_units, units), Quota::kLeastWeight);
+  return quota;
+}
+
 }  // namespace
 
 std::shared_ptr<const Config> Settings::Get() const {
@@ -33,13 +50,19 @@ void Settings::Replace(Config config) {
 Quota Settings::QuotaOf(const Account& account) const {
   const MutexLock lock(mutex_);
   const auto member = members_.find(account.tenant);
-  Quota quota = member != members_.end() ? member->second.quota : config_->QuotaOf(account.tenant);
-  if (const auto& share = account.share) {
-    quota.memory = std::min(quota.memory.value_or(UINT64_MAX), share->units_size() * kPodUnitBytes);
-    quota.devices &= share->devices();
-    quota.weight = std::max(quota.weight * share->fraction(), Quota::kLeastWeight);
-  }
-  return quota;
+  const Quota quota =
+      member != members_.end() ? member->second.quota : config_->QuotaOf(account.tenant);
+  return account.share ? WithinShare(quota, *account.share, *offered_) : quota;
+}
+
+std::shared_ptr<const OfferedDevices> Settings::offered_to_pods() const {
+  const MutexLock lock(mutex_);
+  return offered_;
+}
+
+void Settings::OfferToPods(OfferedDevices devices) {
+  const MutexLock lock(mutex_);
+  offered_ = std::make_shared<OfferedDevices>(std::move(devices));
 }
 
 void Settings::NoteGroups(const std::string& tenant, const std::vector<gid_t>& of_process) const {

@@ -7,6 +7,7 @@
 
 #include "daemon/config/account.h"
 #include "daemon/config/config.h"
+#include "daemon/config/pod_units.h"
 #include "proto/base/mutex.h"
 
 namespace clutch::daemon {
@@ -27,6 +28,10 @@ class Settings {
     return QuotaOf(account).devices & ~drained_devices;
   }
 
+  // A new object whenever cards have come or gone.
+  std::shared_ptr<const OfferedDevices> offered_to_pods() const;
+  void OfferToPods(OfferedDevices devices);
+
   // Bit N - 1 stands for device N.
   std::atomic<uint64_t> drained_devices = 0;
 
@@ -38,6 +43,8 @@ class Settings {
 
   mutable Mutex mutex_;
   std::shared_ptr<const Config> config_ ABSL_GUARDED_BY(mutex_);
+  std::shared_ptr<const OfferedDevices> offered_ ABSL_GUARDED_BY(mutex_) =
+      std::make_shared<OfferedDevices>();
   // A look-up can take a network's round trip, so it is made at a call or a reload, without the
   // lock.
   mutable std::map<std::string, Member> members_ ABSL_GUARDED_BY(mutex_);

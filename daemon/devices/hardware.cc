@@ -29,8 +29,13 @@ void AddSensors(const gpu::Sensors& sensors, wire::DeviceSummary& device) {
 
 }  // namespace
 
-absl::Status Hardware::Start(FaultHandler on_fault, std::optional<Probes> known) {
+absl::Status Hardware::Start(FaultHandler on_fault, std::optional<Probes> known,
+                             DeviceNames names) {
   on_fault_ = std::move(on_fault);
+  {
+    const MutexLock lock(mutex_);
+    inventory_ = std::make_shared<Inventory>(Inventory{.names = std::move(names)});
+  }
   return Survey(true, std::move(known));
 }
 
@@ -101,7 +106,7 @@ absl::Status Hardware::Survey(bool even_if_unchanged, std::optional<Probes> know
   if (!known) {
     ASSIGN_OR_RETURN(known, ProbeDrivers(launcher_, libraries_, infos, turns_));
   }
-  Inventory inventory = TakeInventory(*std::move(known), infos, turns_);
+  Inventory inventory = TakeInventory(*std::move(known), infos, turns_, this->inventory()->names);
   card_problems_ = problems;
   inventory.card_problems.insert(inventory.card_problems.end(), problems.begin(), problems.end());
   if (inventory.devices.empty()) {
@@ -116,6 +121,7 @@ absl::Status Hardware::Survey(bool even_if_unchanged, std::optional<Probes> know
   }
   for (const std::string& problem : inventory.card_problems) Log(problem);
   for (const std::string& problem : inventory.problems) Log(problem);
+  settings_.OfferToPods(inventory.OfferedToPods());
   const MutexLock lock(mutex_);
   cards_ = std::move(now);
   inventory_ = std::make_shared<Inventory>(std::move(inventory));

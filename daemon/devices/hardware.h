@@ -10,11 +10,14 @@ class Hardware {
   // Told of each card whose work is lost.
   using FaultHandler = std::function<void(const gpu::PciAddress&, const std::string& cause)>;
 
-  Hardware(Launcher& launcher, std::vector<std::string> libraries, std::optional<bool> turns)
-      : launcher_(launcher), libraries_(std::move(libraries)), turns_(turns) {}
+  Hardware(Launcher& launcher, Settings& settings, std::vector<std::string> libraries)
+      : launcher_(launcher),
+        settings_(settings),
+        libraries_(std::move(libraries)),
+        turns_(settings.Get()->turns) {}
 
-  // With `known` probes, no driver is loaded.
-  absl::Status Start(FaultHandler on_fault, std::optional<Probes> known);
+  // With `known` probes, no driver is loaded. `names` are from before a restart.
+  absl::Status Start(FaultHandler on_fault, std::optional<Probes> known, DeviceNames names);
 
   // A new object after every fault, so that no worker from before it is used again.
   std::shared_ptr<const Inventory> inventory() const;
@@ -31,6 +34,7 @@ class Hardware {
   absl::Status Survey(bool even_if_unchanged, std::optional<Probes> known = {});
 
   Launcher& launcher_;
+  Settings& settings_;
   const std::vector<std::string> libraries_;
   const std::optional<bool> turns_;
   FaultHandler on_fault_;

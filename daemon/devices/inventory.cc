@@ -65,14 +65,12 @@ struct Candidate {
   }
 };
 
-ServedDevice Summarize(const Candidate& candidate, uint64_t id,
-                       const std::vector<gpu::CardInfo>& cards) {
+ServedDevice Summarize(const Candidate& candidate, const std::vector<gpu::CardInfo>& cards) {
   const InfoMap& info = candidate.offer.info;
   ServedDevice served = {.is_cpu = (candidate.type() & CL_DEVICE_TYPE_CPU) != 0};
   served.node = candidate.node;
   served.earlier_nodes = candidate.earlier_nodes;
   wire::DeviceSummary& summary = served.summary;
-  summary.set_id(id);
   summary.set_name(Printable(info.Text(CL_DEVICE_NAME)));
   summary.set_type(served.is_cpu                           ? "cpu"
                    : candidate.type() & CL_DEVICE_TYPE_GPU ? "gpu"
@@ -128,9 +126,35 @@ std::vector<Candidate> ChooseDevices(const Probes& probes, const std::vector<gpu
   }
   std::erase_if(candidates, [](const Candidate& candidate) { return candidate.match.duplicate; });
   std::ranges::stable_sort(candidates, {}, &Candidate::rank);
-  candidates.resize(std::min(candidates.size(), worker::kMaxDevices));
   return candidates;
 }
+
+std::string PlaceOf(const ServedDevice& device) {
+  if (device.card) return device.card->ToString();
+  return device.node.empty() ? device.summary.type()
+                             : std::filesystem::path(device.node).filename().string();
+}
+
+// 0 if all ids are taken.
+uint64_t AssignId(const std::string& name, DeviceNames& names) {
+  const size_t index = std::ranges::find(names, name) - names.begin();
+  if (index == worker::kMaxDevices) return 0;
+  if (index == names.size()) names.push_back(name);
+  return index + 1;
+}
+
+uint64_t FingerprintOf(const Inventory& inventory) {
+  std::string identity;
+  for (uint64_t id = 1; id <= inventory.names.size(); ++id) {
+    if (const ServedDevice* device = inventory.Find(id))
+      absl::StrAppend(&identity, device->summary.name(), device->summary.driver(),
+                      device->summary.pci_address());
+    identity += '\n';
+  }
+  return std::hash<std::string>()(identity);
+}
+
+uint64_t IdOfDevice(const ServedDevice& device) { return device.summary.id(); }
 
 }  // namespace
 
@@ -149,12 +173,28 @@ wire::WorkerSetup Inventory::SetupFor(uint64_t allowed) const {
   wire::WorkerSetup own = setup;
   auto& nodes = *own.mutable_sandbox()->mutable_device_nodes();
   nodes.erase(std::remove_if(nodes.begin(), nodes.end(), is_left_out), nodes.end());
-  for (int i = 0; i < own.devices_size(); ++i) {
-    own.mutable_devices(i)->set_hidden(!is_allowed(devices[i]));
-    own.mutable_devices(i)->set_unreachable_before(
-        std::ranges::count_if(devices[i].earlier_nodes, is_left_out));
+  for (const ServedDevice& device : devices) {
+    wire::WorkerSetup::Device& wanted = *own.mutable_devices(device.summary.id() - 1);
+    wanted.set_hidden(!is_allowed(device));
+    wanted.set_unreachable_before(std::ranges::count_if(device.earlier_nodes, is_left_out));
   }
   return own;
+}
+
+const ServedDevice* Inventory::Find(uint64_t id) const {
+  const auto found = std::ranges::find(devices, id, IdOfDevice);
+  return found != devices.end() ? &*found : nullptr;
+}
+
+OfferedDevices Inventory::OfferedToPods() const {
+  const auto is_cpu = [](const std::string& name) { return name.starts_with("cpu-"); };
+  const bool had_gpu = !card_problems.empty() || !std::ranges::all_of(names, is_cpu);
+  OfferedDevices offered;
+  for (const ServedDevice& device : devices) {
+    const uint64_t id = device.summary.id();
+    if (!device.is_cpu || !had_gpu) offered[names[id - 1]] = {id, device.capacity / kPodUnitBytes};
+  }
+  return offered;
 }
 
 absl::Status TryWorker(Launcher& launcher, const Inventory& inventory) {
@@ -184,9 +224,9 @@ absl::StatusOr<Probes> ProbeDrivers(Launcher& launcher, const std::vector<std::s
 }
 
 Inventory TakeInventory(Probes probes, const std::vector<gpu::CardInfo>& cards,
-                        std::optional<bool> turns) {
+                        std::optional<bool> turns, DeviceNames earlier) {
   const std::vector<gpu::Node> nodes = NodesOf(cards);
-  Inventory inventory = {std::move(probes)};
+  Inventory inventory = {.probes = std::move(probes), .names = std::move(earlier)};
   for (const wire::Probe& probe : inventory.probes) {
     if (!probe.has_failure()) continue;
     inventory.problems.push_back(Printable(
@@ -197,23 +237,29 @@ Inventory TakeInventory(Probes probes, const std::vector<gpu::CardInfo>& cards,
   std::vector<bool> card_served(cards.size());
   bool unmatched_amd_gpu = false;
   std::map<const wire::Platform*, wire::Platform*> platforms;
-  std::string identity;
+  std::map<std::string, int> count_by_place;
   for (const Candidate& candidate : ChooseDevices(inventory.probes, nodes)) {
+    ServedDevice served = Summarize(candidate, cards);
+    const std::string place = PlaceOf(served);
+    const uint64_t id =
+        AssignId(absl::StrCat(place, "-", ++count_by_place[place]), inventory.names);
+    if (id == 0) continue;
     wire::Platform*& platform = platforms[candidate.platform];
     if (platform == nullptr)
       *(platform = inventory.catalog.add_platforms())->mutable_info() = candidate.platform->info();
     wire::Device& device = *platform->add_devices() = *candidate.device;
-    device.set_id(inventory.devices.size() + 1);
-    ServedDevice& served = inventory.devices.emplace_back(Summarize(candidate, device.id(), cards));
-    wire::DeviceSummary& summary = served.summary;
-    summary.set_takes_turns(!served.is_cpu && turns.value_or(device.takes_turns()));
-    absl::StrAppend(&identity, summary.name(), summary.driver(), summary.pci_address(), "\n");
-    wire::WorkerSetup::Device& wanted = *inventory.setup.add_devices();
+    device.set_id(id);
+    served.summary.set_id(id);
+    served.summary.set_takes_turns(!served.is_cpu && turns.value_or(device.takes_turns()));
+    while (std::cmp_less(inventory.setup.devices_size(), id))
+      inventory.setup.add_devices()->set_hidden(true);
+    wire::WorkerSetup::Device& wanted = *inventory.setup.mutable_devices(id - 1);
     wanted.set_library(
         admitted.libraries.emplace_back(inventory.probes[candidate.library].library()));
     wanted.set_position(candidate.position);
     wanted.set_driver_count(candidate.driver_count);
     wanted.set_discrete(served.discrete());
+    inventory.devices.push_back(std::move(served));
 
     if (candidate.match.card) card_served[*candidate.match.card] = true;
     unmatched_amd_gpu |= amd::IsAmdGpu(candidate.offer.info) && !candidate.match.card;
@@ -232,7 +278,8 @@ Inventory TakeInventory(Probes probes, const std::vector<gpu::CardInfo>& cards,
           " has no OpenCL driver: install Mesa's (mesa-opencl-icd), or ROCm's from AMD"));
     }
   }
-  inventory.catalog.set_fingerprint(std::hash<std::string>()(identity));
+  std::ranges::sort(inventory.devices, {}, IdOfDevice);
+  inventory.catalog.set_fingerprint(FingerprintOf(inventory));
   *inventory.setup.mutable_sandbox() = PlanSandbox(admitted);
   return inventory;
 }

@@ -25,15 +25,22 @@ struct ServedDevice {
 };
 
 using Probes = std::vector<wire::Probe>;
+// Names that last when other cards come or go, such as "0000:03:00.0-1". Device N's is at N - 1.
+using DeviceNames = std::vector<std::string>;
 
 struct Inventory {
   // For a worker that may use only these devices: bit N - 1 stands for device N.
   wire::WorkerSetup SetupFor(uint64_t allowed) const;
+  // Null if there is none.
+  const ServedDevice* Find(uint64_t id) const;
+  // A CPU is offered only where there has been no GPU.
+  OfferedDevices OfferedToPods() const;
 
   Probes probes;
   wire::Catalog catalog;
-  // Device N is at N - 1.
+  // By id. That of a card which has gone is kept for it, since jobs, quotas and drains go by ids.
   std::vector<ServedDevice> devices;
+  DeviceNames names;
   wire::WorkerSetup setup;
   // A worker that has loaded the drivers keeps awake a card that could sleep.
   bool keeps_a_card_awake = false;
@@ -47,8 +54,9 @@ struct Inventory {
 absl::StatusOr<Probes> ProbeDrivers(Launcher& launcher, const std::vector<std::string>& libraries,
                                     const std::vector<gpu::CardInfo>& cards,
                                     std::optional<bool> turns);
+// Devices that are among `earlier` keep their ids.
 Inventory TakeInventory(Probes probes, const std::vector<gpu::CardInfo>& cards,
-                        std::optional<bool> turns);
+                        std::optional<bool> turns, DeviceNames earlier);
 // Whether a worker gets as far as waiting for a job.
 absl::Status TryWorker(Launcher& launcher, const Inventory& inventory);
 

@@ -26,7 +26,7 @@ Mover::Result Mover::Evacuate(Job& job, const Watcher& watcher) {
 
 absl::Status Mover::Drain(const wire::DrainRequest& request, const Watcher& watcher) {
   const uint64_t device = request.device();
-  if (device > hardware_.inventory()->devices.size())
+  if (device > hardware_.inventory()->names.size())
     return absl::NotFoundError(absl::StrCat("there is no device ", device));
   const uint64_t devices = device != 0 ? worker::BitOf(device) : UINT64_MAX;
   if (request.undo()) {

@@ -190,7 +190,7 @@ Mover::Result Mover::Resume(Job& job, const Watcher& watcher) {
 
 absl::Status Mover::CheckTarget(const Job& job, uint64_t device) const {
   const std::string name = absl::StrCat("device ", device);
-  if (device > hardware_.inventory()->devices.size())
+  if (hardware_.inventory()->Find(device) == nullptr)
     return absl::NotFoundError("there is no " + name);
   if (!(settings_.QuotaOf(job.terms.caller).devices & worker::BitOf(device)))
     return absl::PermissionDeniedError(

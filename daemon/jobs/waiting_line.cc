@@ -48,7 +48,7 @@ absl::Status WaitingLine::CheckPossible(const Entry& entry, const Inventory& inv
   if (named.empty() && std::ranges::none_of(inventory.devices, could_serve))
     return absl::NotFoundError("there is no device " + lacking);
   for (const uint64_t id : named) {
-    if (id == 0 || id > inventory.devices.size() || !could_serve(inventory.devices[id - 1]))
+    if (const ServedDevice* device = inventory.Find(id); device == nullptr || !could_serve(*device))
       return absl::NotFoundError(absl::StrCat("there is no device ", id, " ", lacking));
   }
   if (quota.memory && bytes * std::max(named.size(), 1) > *quota.memory)

@@ -4,6 +4,7 @@
 
 #include "daemon/kubernetes/device_plugin.grpc.pb.h"
 #include "daemon/kubernetes/pod_resources.grpc.pb.h"
+#include "proto/base/status_macros.h"
 #include "proto/dial/servers.h"
 
 namespace clutch::daemon {

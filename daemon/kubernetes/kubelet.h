@@ -1,6 +1,9 @@
 // The daemon's calls to the kubelet, whose root folder each of these takes.
 #pragma once
 
+#include <filesystem>
+
+#include "absl/status/statusor.h"
 #include "daemon/kubernetes/device_plugin.pb.h"
 #include "daemon/kubernetes/pod_resources.pb.h"
 #include "daemon/kubernetes/units.h"

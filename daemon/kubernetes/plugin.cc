@@ -17,6 +17,16 @@ UnitNames NamesOf(const google::protobuf::RepeatedPtrField<std::string>& units) 
   return {units.begin(), units.end()};
 }
 
+// Those of a device that has gone stay, and are not healthy.
+void ReviewHealth(const OfferedDevices& offered, uint64_t unhealthy_devices,
+                  std::map<std::string, bool>& units) {
+  for (auto& [name, healthy] : units) healthy = false;
+  for (const auto& [name, device] : offered) {
+    for (uint64_t number = 1; number <= device.units; ++number)
+      units[UnitName(name, number)] = !(unhealthy_devices & worker::BitOf(device.id));
+  }
+}
+
 }  // namespace
 
 v1beta1::Options DevicePlugin::Options() {
@@ -32,27 +42,21 @@ grpc::Status DevicePlugin::GetDevicePluginOptions(grpc::ServerContext*, const v1
   return grpc::Status::OK;
 }
 
-void DevicePlugin::Review(std::map<std::string, bool>& units) const {
-  for (auto& [name, healthy] : units) healthy = false;
-  for (const auto& [name, device] : OfferedDevices(*core_.hardware.inventory())) {
-    const bool healthy =
-        !withdrawn_ && !(core_.settings.drained_devices & worker::BitOf(device.id));
-    for (uint64_t number = 1; number <= device.units; ++number)
-      units[UnitName(name, number)] = healthy;
-  }
-}
-
 grpc::Status DevicePlugin::ListAndWatch(grpc::ServerContext* context, const v1beta1::Nothing*,
                                         grpc::ServerWriter<v1beta1::Units>* writer) {
   ++watchers_;
   const absl::Cleanup leave = [this] { --watchers_; };
   std::map<std::string, bool> units;
+  std::pair<std::shared_ptr<const OfferedDevices>, uint64_t> told;
   for (auto repeat = std::chrono::steady_clock::now(); !context->IsCancelled();
        std::this_thread::sleep_for(kHealthPeriod)) {
-    const std::map<std::string, bool> told = units;
-    Review(units);
-    if (units == told && std::chrono::steady_clock::now() < repeat) continue;
+    const std::shared_ptr<const OfferedDevices> offered = core_.settings.offered_to_pods();
+    const uint64_t unhealthy = withdrawn_ ? UINT64_MAX : core_.settings.drained_devices.load();
+    if (told == std::pair(offered, unhealthy) && std::chrono::steady_clock::now() < repeat)
+      continue;
+    told = {offered, unhealthy};
     repeat = std::chrono::steady_clock::now() + kRepeatPeriod;
+    ReviewHealth(*offered, unhealthy, units);
     v1beta1::Units list;
     for (const auto& [name, healthy] : units) {
       v1beta1::Units::Unit& unit = *list.add_units();

@@ -28,8 +28,6 @@ class DevicePlugin final : public v1beta1::DevicePlugin::Service {
                                  v1beta1::Nothing*) override;
 
  private:
-  // Whether each unit is healthy. Those of a device that has gone stay, and are not.
-  void Review(std::map<std::string, bool>& units) const;
   absl::Status Admit(const UnitNames& units);
 
   const Core core_;

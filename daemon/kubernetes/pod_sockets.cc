@@ -58,11 +58,7 @@ void PodSockets::Bequeath(wire::Handover& to) {
 
 absl::Status PodSockets::Serve(const wire::PodShare& share, const DescriptorNumbers& inherited) {
   Core own = core_;
-  own.pod_share = [share, &hardware = core_.hardware] {
-    wire::PodShare located = share;
-    LocateShare(located, *hardware.inventory());
-    return located;
-  };
+  own.pod_share = share;
   RETURN_IF_ERROR(MakeFolder(folder_ / share.id(), 0755));
   ASSIGN_OR_RETURN(
       auto listener,

@@ -1,49 +1,14 @@
 #include "daemon/kubernetes/units.h"
 
+#include <algorithm>
 #include <ranges>
 
+#include "daemon/config/pod_units.h"
+
 namespace clutch::daemon {
-namespace {
-
-std::string DeviceOfUnit(const std::string& unit) { return unit.substr(0, unit.rfind('/')); }
-
-}  // namespace
-
-std::map<std::string, OfferedDevice> OfferedDevices(const Inventory& inventory) {
-  const bool has_gpu = !inventory.card_problems.empty() ||
-                       !std::ranges::all_of(inventory.devices, &ServedDevice::is_cpu);
-  std::map<std::string, OfferedDevice> offered;
-  std::map<std::string, int> alike;
-  for (const ServedDevice& device : inventory.devices) {
-    if (device.is_cpu && has_gpu) continue;
-    const std::string place = device.card ? device.card->ToString()
-                              : !device.node.empty()
-                                  ? std::filesystem::path(device.node).filename().string()
-                                  : device.summary.type();
-    offered[absl::StrCat(place, "-", ++alike[place])] = {device.summary.id(),
-                                                         device.capacity / kPodUnitBytes};
-  }
-  return offered;
-}
-
-std::string UnitName(const std::string& device, uint64_t number) {
-  return absl::StrCat(device, "/", number);
-}
-
-void LocateShare(wire::PodShare& share, const Inventory& inventory) {
-  uint64_t devices = 0;
-  uint64_t their_units = 0;
-  for (const auto& [name, device] : OfferedDevices(inventory)) {
-    if (!std::ranges::contains(share.units(), name, DeviceOfUnit)) continue;
-    devices |= worker::BitOf(device.id);
-    their_units += device.units;
-  }
-  share.set_devices(devices);
-  share.set_fraction(share.units_size() / std::max<double>(their_units, share.units_size()));
-}
 
 UnitNames ChooseUnits(const UnitNames& available, UnitNames required, size_t count) {
-  std::map<std::string, UnitNames> spare;
+  std::map<std::string_view, UnitNames> spare;
   for (const std::string& unit : available) {
     if (!std::ranges::contains(required, unit)) spare[DeviceOfUnit(unit)].push_back(unit);
   }

@@ -27,12 +27,11 @@ struct Core {
   // Where other machines may reach it. Empty if there is no TLS port.
   std::function<std::string()> public_address;
   // Set for a pod's own socket.
-  std::function<wire::PodShare()> pod_share;
+  std::optional<wire::PodShare> pod_share;
 
   // Of a unix socket.
   Caller CallerOn(int connection) const {
-    return pod_share ? PodCaller(connection, pod_share())
-                     : LocalCaller(connection, *settings.Get());
+    return pod_share ? PodCaller(connection, *pod_share) : LocalCaller(connection, *settings.Get());
   }
   // For limits on connections. A pod can have as many user ids as it likes.
   uid_t LimitedAs(uid_t uid) const { return pod_share ? 0 : uid; }

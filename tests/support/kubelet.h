@@ -9,6 +9,12 @@
 
 namespace clutch::test {
 
+// `pod` is what Kubelet::StartPod() returned.
+inline Command InPod(const std::filesystem::path& pod, Command command) {
+  command.environment["CLUTCH_SERVERS"] = "unix:" + (pod / "clutch.sock").string();
+  return command;
+}
+
 class Kubelet final : v1beta1::Registration::Service, v1::PodResourcesLister::Service {
  public:
   // Like a real one, it begins by removing the plugins' sockets.

@@ -50,7 +50,7 @@ class Cards : public System {
   }
 
   static std::string Address(int card) {
-    return absl::StrFormat("0000:%02x:00.0", 0x03 + 0xe0 * card);
+    return absl::StrFormat("0000:%02x:00.0", 0x03 + 0x70 * card);
   }
   static fs::path Folder(int card) { return "/sys/devices/pci0000:00/" + Address(card); }
   static void Set(int card, const std::string& name, uint32_t value) {
@@ -125,6 +125,11 @@ class Cards : public System {
                  flags);
   }
 
+  bool StartPlugin(const Strings& drivers) {
+    return StartWith(drivers, "", "", {"--kubelet", folder.path()}) &&
+           daemon->Await("registered with the kubelet");
+  }
+
   Json Devices() const { return Query({"devices"})["devices"]; }
 
  private:
@@ -190,22 +195,68 @@ TEST_F(Cards, ACardThatFailsIsUnhealthyAndPodsKeepTheirOwn) {
   Plug(0);
   Plug(1);
   Kubelet kubelet(folder.path());
-  ASSERT_TRUE(StartWith({kMesa}, "", "", {"--kubelet", folder.path()}));
-  ASSERT_TRUE(daemon->Await("registered with the kubelet"));
+  ASSERT_TRUE(StartPlugin({kMesa, "libpocl.so.2"}));
   const int each = static_cast<int>(kubelet.HealthyUnits().size() / 2);
-  const auto devices_of = [&, this](const fs::path& pod) {
-    Command list = Actor({"platforms"});
-    list.environment["CLUTCH_SERVERS"] = "unix:" + (pod / "clutch.sock").string();
-    return RunToEnd(list);
-  };
   const fs::path on_first = kubelet.StartPod("team", "first", each);
   const fs::path on_second = kubelet.StartPod("team", "second", each);
   Unplug(0);
   ASSERT_TRUE(Eventually([&] { return std::ssize(kubelet.HealthyUnits()) == each; }));
   EXPECT_THAT(kubelet.HealthyUnits(), testing::Each(HasSubstr(Address(1))));
-  // The second card is device 1 now.
-  EXPECT_THAT(devices_of(on_first).errors, HasSubstr("this pod may use none of its devices"));
-  EXPECT_THAT(devices_of(on_second).output, HasSubstr("platforms 1"));
+  EXPECT_THAT(RunToEnd(InPod(on_first, Actor({"platforms"}))).errors,
+              HasSubstr("this pod may use none of its devices"));
+  EXPECT_THAT(RunToEnd(InPod(on_second, Actor({"platforms"}))).output, HasSubstr("platforms 1"));
+  Unplug(1);
+  ASSERT_TRUE(Eventually([&] { return Devices().size() == 1; }));
+  EXPECT_THAT(kubelet.HealthyUnits(), testing::IsEmpty()) << "the CPU is offered in their place";
+}
+
+TEST_F(Cards, APausedPodComesBackOnItsOwnCardThoughTheIdsHaveChanged) {
+  Plug(1);
+  Kubelet kubelet(folder.path());
+  ASSERT_TRUE(StartPlugin({kMesa}));
+  Process client(InPod(kubelet.StartPod("team", "pod", 1), Actor({"hold", "1"})));
+  ASSERT_TRUE(client.Await("holding")) << client.errors();
+  ASSERT_TRUE(Does({"pause", "1"}));
+  daemon->Signal(SIGTERM);
+  ASSERT_EQ(daemon->Finish(), 0);
+
+  // Mesa lists them as /dev/dri does, forwards or backwards.
+  Unplug(1);
+  for (const int card : {0, 1, 2}) Plug(card);
+  ASSERT_TRUE(StartPlugin({kMesa}));
+  ASSERT_EQ(Devices().at(1)["pci_address"], Address(1));
+  EXPECT_TRUE(Does({"resume", "1"}, "on device 2"));
+  EXPECT_EQ(client.Finish(), 0) << client.errors();
+}
+
+TEST_F(Cards, IdsStayWhenCardsGoAndComeSoJobsAndDrainsKeepTheirCards) {
+  Plug(0);
+  Plug(1);
+  ASSERT_TRUE(StartWith({kMesa}));
+  const Json before = Devices();
+  const int first = before.at(0)["pci_address"] == Address(0) ? 0 : 1;
+  ASSERT_TRUE(Does({"drain", "--device", "1"}));
+  Unplug(first);
+  ASSERT_TRUE(Eventually([&] { return Devices().size() == 1; }));
+  EXPECT_EQ(Devices()[0]["id"], 2);
+  EXPECT_EQ(Devices()[0]["state"], "ready");
+
+  Process client(Actor({"hold", "1"}));
+  ASSERT_TRUE(client.Await("holding")) << client.errors();
+  ASSERT_TRUE(Does({"restart"}));
+  EXPECT_EQ(Jobs().at(0).at("devices"), Json{2});
+  EXPECT_TRUE(Refuses({"drain", "--device", "2"}, "cannot move job 1"));
+  ASSERT_TRUE(Does({"drain", "--device", "2", "--undo"}));
+
+  Plug(2);
+  Plug(first);
+  ASSERT_TRUE(Eventually([&] { return Devices().size() == 3; }));
+  const Json after = Devices();
+  for (const int index : {0, 1})
+    EXPECT_EQ(after[index]["pci_address"], before[index]["pci_address"]);
+  EXPECT_EQ(after[0]["state"], "drained");
+  EXPECT_EQ(after[1]["jobs"], 1);
+  EXPECT_EQ(client.Finish(), 0) << client.errors();
 }
 
 TEST_F(Cards, ACardWithNoDriverIsReportedWithWhatToInstall) {

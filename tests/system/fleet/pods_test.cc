@@ -20,10 +20,6 @@ class Pods : public Fleet {
                {"--driver", Prefix() / "libsim_gpu.so", "--kubelet", folder.path()}) &&
            daemon->Await("registered with the kubelet");
   }
-  static Command In(const fs::path& pod, Command command) {
-    command.environment["CLUTCH_SERVERS"] = "unix:" + (pod / "clutch.sock").string();
-    return command;
-  }
 
   std::optional<Kubelet> kubelet;
 };
@@ -33,9 +29,9 @@ TEST_F(Pods, EachHasItsNamespaceItsDeviceAndItsQuotaAndNoOtherRight) {
   const fs::path whole = kubelet->StartPod("large", "whole", 4);
   const fs::path two = kubelet->StartPod("small", "two", 1);
   EXPECT_EQ(fs::status(one.parent_path()).permissions(), fs::perms::owner_all);
-  Process first(In(one, Actor({"hold", "900"})));
+  Process first(InPod(one, Actor({"hold", "900"})));
   ASSERT_TRUE(first.Await("holding"));
-  Process second(In(whole, Actor({"hold", "900"})));
+  Process second(InPod(whole, Actor({"hold", "900"})));
   ASSERT_TRUE(second.Await("holding"));
   const Json jobs = Jobs();
   EXPECT_EQ(std::tie(jobs[0]["tenant"], jobs[0]["pod"], jobs[0]["memory_quota_bytes"]),
@@ -45,22 +41,22 @@ TEST_F(Pods, EachHasItsNamespaceItsDeviceAndItsQuotaAndNoOtherRight) {
   EXPECT_TRUE(Does({"ps"}, "whole"));
 
   // The pod's own quota, and then its namespace's.
-  EXPECT_TRUE(Says(In(one, Actor({"hold", "200"})), 1, "error -4"));
-  EXPECT_TRUE(Says(In(two, Actor({"hold", "700"})), 1, "error -4"));
-  EXPECT_TRUE(Says(In(two, Actor({"hold", "600"})), 0, "holding"));
+  EXPECT_TRUE(Says(InPod(one, Actor({"hold", "200"})), 1, "error -4"));
+  EXPECT_TRUE(Says(InPod(two, Actor({"hold", "700"})), 1, "error -4"));
+  EXPECT_TRUE(Says(InPod(two, Actor({"hold", "600"})), 0, "holding"));
   EXPECT_TRUE(
-      Says(In(one, Clutch({"move", "1", "--device", "2"})), 5, "its pod may not use device 2"));
-  EXPECT_TRUE(Says(In(one, Clutch({"drain"})), 5, "only root"));
+      Says(InPod(one, Clutch({"move", "1", "--device", "2"})), 5, "its pod may not use device 2"));
+  EXPECT_TRUE(Says(InPod(one, Clutch({"drain"})), 5, "only root"));
   for (const fs::path& other : {two, whole}) {
-    EXPECT_TRUE(Says(In(other, Clutch({"kill", "1"})), 4, "no job 1 of yours"));
-    EXPECT_THAT(RunToEnd(In(other, Clutch({"ps", "--all"}))).output, Not(HasSubstr("hold 200")));
+    EXPECT_TRUE(Says(InPod(other, Clutch({"kill", "1"})), 4, "no job 1 of yours"));
+    EXPECT_THAT(RunToEnd(InPod(other, Clutch({"ps", "--all"}))).output, Not(HasSubstr("hold 200")));
   }
 
   kubelet->ForgetPods();
   const fs::path heir = kubelet->StartPod("other", "heir", 3);
   EXPECT_TRUE(Eventually([&] { return Jobs().size() == 1; }));
   EXPECT_FALSE(fs::exists(one));
-  EXPECT_TRUE(Solves(In(heir, Solve())));
+  EXPECT_TRUE(Solves(InPod(heir, Solve())));
 }
 
 TEST_F(Pods, TheKubeletHearsOfDrainsAndANewOneOfThePlugin) {
@@ -74,10 +70,10 @@ TEST_F(Pods, TheKubeletHearsOfDrainsAndANewOneOfThePlugin) {
 
 TEST_F(Pods, JobsGoOnThroughARestartAndARolloutWaitsForOneThatCannotBePaused) {
   const fs::path pod = kubelet->StartPod("team", "pod", 1);
-  Process notebook(In(pod, Actor({"notebook", "8"})));
+  Process notebook(InPod(pod, Actor({"notebook", "8"})));
   ASSERT_TRUE(notebook.Await("used 1"));
   Restart();
-  Process pinned(In(pod, Actor({"hold_svm", "1"})));
+  Process pinned(InPod(pod, Actor({"hold_svm", "1"})));
   ASSERT_TRUE(pinned.Await("holding"));
   daemon->Signal(SIGTERM);
   ASSERT_TRUE(daemon->Await("job 2 cannot be paused"));
