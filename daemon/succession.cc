@@ -9,9 +9,9 @@
 #include <csignal>
 
 #include "absl/cleanup/cleanup.h"
-#include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
 #include "daemon/config/log.h"
+#include "daemon/launch/child.h"
 #include "proto/base/files.h"
 
 namespace clutch::daemon {
@@ -21,7 +21,7 @@ constexpr uint32_t kHandoverVersion = 1;
 // The number of a file in memory, with a Handover.
 constexpr char kHandoverVariable[] = "CLUTCHD_HANDOVER";
 constexpr std::chrono::minutes kLongestTrial{3};
-constexpr uint64_t kLastWordsBytes = 1024;
+constexpr off_t kLastWordsBytes = 1024;
 
 absl::Status Store(wire::Handover handover, const Fd& file) {
   handover.set_version(kHandoverVersion);
@@ -36,21 +36,6 @@ absl::StatusOr<wire::Handover> Load(const Fd& file) {
   if (handover.ParseFromString(bytes) && handover.version() == kHandoverVersion) return handover;
   return absl::FailedPreconditionError(
       "this version cannot take over from the running one; pause the jobs, and stop and start it");
-}
-
-std::vector<char*> PointersTo(std::vector<std::string>& texts) {
-  std::vector<char*> pointers(texts.size() + 1);
-  std::ranges::transform(texts, pointers.begin(), [](std::string& text) { return text.data(); });
-  return pointers;
-}
-
-std::string LastWords(const Fd& errors) {
-  const uint64_t size = SizeOfFile(errors.get());
-  std::string words(std::min(size, kLastWordsBytes), '\0');
-  ReadAt(errors.get(), words, size - words.size()).IgnoreError();
-  absl::StripAsciiWhitespace(&words);
-  std::ranges::replace(words, '\n', ' ');
-  return words;
 }
 
 }  // namespace
@@ -120,7 +105,7 @@ absl::StatusOr<wire::Handover> Succession::Try(wire::Handover terms,
   if (WIFSIGNALED(status))
     return absl::InternalError(
         absl::StrCat("it crashed (SIG", sigabbrev_np(WTERMSIG(status)), ")"));
-  const std::string words = LastWords(errors);
+  const std::string words = LastWords(errors, kLastWordsBytes);
   return absl::FailedPreconditionError(words.empty() ? program_ + " did not answer as a daemon"
                                                      : words);
 }

@@ -97,6 +97,8 @@ absl::Status Grants(bool json) {
 absl::Status Revoke(const std::string& name, const std::optional<std::string>& id, bool json) {
   RETURN_IF_ERROR(CheckTenantName(name));
   ASSIGN_OR_RETURN(const AdminClient daemon, OnlyDaemon());
+  // A daemon that cannot list ids would only say that no name was given.
+  if (id) RETURN_IF_ERROR(daemon.Call(&wire::Admin::Stub::ListGrants).status());
   ASSIGN_OR_RETURN(const wire::RevokeReply reply,
                    id ? RevokeOne(daemon, name, *id) : RevokeAll(daemon, name));
   PrintReport(reply,

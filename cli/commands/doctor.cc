@@ -51,7 +51,7 @@ absl::Status RunCheckedKernel(const cl::Device& device) {
 }
 
 std::string RemedyFor(const Server& server, const absl::Status& failure) {
-  if (absl::IsUnauthenticated(failure) && absl::StrContains(failure.message(), "clock may be off"))
+  if (absl::IsUnauthenticated(failure) && absl::StrContains(failure.message(), kClockMayBeOff))
     return "compare `date -u` on both machines, and set the clock that is wrong";
   if (absl::IsUnauthenticated(failure))
     return "on the server, run `clutch grant NAME --out FILE`; here, `clutch connect FILE`";

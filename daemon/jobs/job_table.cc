@@ -163,29 +163,26 @@ void JobTable::Insert(const std::shared_ptr<Job>& job, Slot slot) {
 void JobTable::Supervise(std::shared_ptr<Job> job, Slot slot) {
   const Account account = job->terms.caller;
   const std::string& tenant = account.tenant;
-  Ended ended = {
-      job->Supervise(
-          {.reserve = std::bind_front(&JobTable::Reserve, this),
-           .quota_left = [&](const RunningJob&) { return QuotaLeft(account); },
-           .check_devices = [this] { hardware_.CheckHealth(); },
-           .note_crash =
-               [&](const RunningJob& running) { pool_.NoteCrash(running.worker(), account); },
-           .review = review_}),
-      tenant, job->terms.ticket};
-  AddQuota(*job, ended.summary);
-  Log(absl::StrCat("job ", ended.summary.id(), " of ", tenant, " ended after ",
-                   FormatSeconds(ended.summary.age_seconds()), ": ", ended.summary.end_reason()));
+  wire::JobSummary summary = job->Supervise(
+      {.reserve = std::bind_front(&JobTable::Reserve, this),
+       .quota_left = [&](const RunningJob&) { return QuotaLeft(account); },
+       .check_devices = [this] { hardware_.CheckHealth(); },
+       .note_crash = [&](const RunningJob& running) { pool_.NoteCrash(running.worker(), account); },
+       .review = review_});
+  AddQuota(*job, summary);
+  Log(absl::StrCat("job ", summary.id(), " of ", tenant, " ended after ",
+                   FormatSeconds(summary.age_seconds()), ": ", summary.end_reason()));
   pool_.Expect(account);
   // While the job is still listed, so that a successor knows to wait for it.
   slot.reset();
 
   const MutexLock lock(mutex_);
-  totals_[tenant].Add(ended.summary);
-  Charge(*job, ended.summary);
-  records_.NoteJob(tenant, ended.summary);
-  jobs_.erase(ended.summary.id());
+  totals_[tenant].Add(summary);
+  Charge(*job, summary);
+  records_.NoteJob(tenant, summary);
+  jobs_.erase(summary.id());
+  history_.push_back({job->terms.ticket, summary.end_reason()});
   job.reset();
-  history_.push_back(std::move(ended));
   if (history_.size() > kMaxHistory) history_.pop_front();
   on_change_(tenant);
   changed_.notify_all();
@@ -241,11 +238,15 @@ bool JobTable::Reserve(RunningJob& job, uint64_t bytes) {
   return false;
 }
 
-absl::StatusOr<std::shared_ptr<Job>> JobTable::Find(const Caller& caller, uint64_t id) const {
-  MutexLock lock(mutex_);
+std::shared_ptr<Job> JobTable::FindPresent(const Caller& caller, uint64_t id) const {
+  const MutexLock lock(mutex_);
   const auto found = jobs_.find(id);
-  if (found != jobs_.end() && caller.MaySee(found->second->terms.caller)) return found->second;
-  lock.Unlock();
+  return found != jobs_.end() && caller.MaySee(found->second->terms.caller) ? found->second
+                                                                            : nullptr;
+}
+
+absl::StatusOr<std::shared_ptr<Job>> JobTable::Find(const Caller& caller, uint64_t id) const {
+  if (std::shared_ptr<Job> job = FindPresent(caller, id)) return job;
   ASSIGN_OR_RETURN(const wire::JobSummary ended, FindEnded(caller, id));
   return absl::NotFoundError(absl::StrCat("job ", id, " has ended: ", ended.end_reason()));
 }
@@ -259,7 +260,7 @@ absl::StatusOr<std::shared_ptr<Job>> JobTable::FindByTicket(const std::string& t
     if (matches(job->terms.ticket)) return job;
   }
   for (const Ended& ended : history_) {
-    if (matches(ended.ticket)) return StatusOfEnd(ended.summary.end_reason());
+    if (matches(ended.ticket)) return StatusOfEnd(ended.reason);
   }
   return absl::NotFoundError("the daemon does not know this job; it may have been restarted");
 }

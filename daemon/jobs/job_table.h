@@ -61,6 +61,8 @@ class JobTable {
   bool admitting() const;
 
   // Another tenant's job is as unknown as one that never was.
+  std::shared_ptr<Job> FindPresent(const Caller& caller, uint64_t id) const;
+  // The error says what became of it.
   absl::StatusOr<std::shared_ptr<Job>> Find(const Caller& caller, uint64_t id) const;
   // For a job that has ended, the error is Aborted and has its reason.
   absl::StatusOr<std::shared_ptr<Job>> FindByTicket(const std::string& ticket) const;
@@ -97,9 +99,8 @@ class JobTable {
 
  private:
   struct Ended {
-    wire::JobSummary summary;
-    std::string tenant;
     std::string ticket;
+    std::string reason;
   };
 
   Slot NewSlot(const std::string& tenant) REQUIRES_LOCK(mutex_);

@@ -27,8 +27,7 @@ void JobTable::Bequeath(wire::Handover& to) {
   for (const auto& [id, job] : jobs_) job->Bequeath(*to.add_jobs());
   for (const Ended& ended : history_) {
     wire::Handover::EndedJob& own = *to.add_history();
-    *own.mutable_summary() = ended.summary;
-    own.set_tenant(ended.tenant);
+    own.mutable_summary()->set_end_reason(ended.reason);
     own.set_ticket(ended.ticket);
   }
   for (const auto& [tenant, totals] : totals_) {
@@ -51,7 +50,7 @@ void JobTable::Inherit(const wire::Handover& from, const std::map<std::string, S
   {
     const MutexLock lock(mutex_);
     for (const wire::Handover::EndedJob& ended : from.history())
-      history_.push_back({ended.summary(), ended.tenant(), ended.ticket()});
+      history_.push_back({ended.ticket(), ended.summary().end_reason()});
     for (const wire::Handover::Totals& totals : from.totals()) {
       totals_[totals.tenant()] = {.jobs_started = totals.jobs_started(),
                                   .launches = totals.launches(),

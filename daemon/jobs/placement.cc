@@ -71,7 +71,7 @@ uint64_t Placement::Place(const std::string& tenant, uint64_t candidates) {
 }
 
 void Placement::LimitFreeMemory(wire::Device& device, const Account& account) const {
-  const InfoMap info(device.info());
+  InfoMap info(device.info());
   // With no worker to ask, it is what was free at the start, less what jobs have taken.
   if (auto free = info.Find<FreeMemory>(CL_DEVICE_GLOBAL_FREE_MEMORY_AMD)) {
     uint64_t bytes = free->total_kib * 1024;
@@ -79,8 +79,8 @@ void Placement::LimitFreeMemory(wire::Device& device, const Account& account) co
       if (job->Uses(device.id()) && !job->ending()) bytes -= std::min(bytes, job->ShownBytes());
     }
     free->LimitTo(std::min(bytes, jobs_.QuotaLeft(account)));
-    (*device.mutable_info())[CL_DEVICE_GLOBAL_FREE_MEMORY_AMD].assign(
-        reinterpret_cast<const char*>(&*free), sizeof *free);
+    info.Set(CL_DEVICE_GLOBAL_FREE_MEMORY_AMD, *free);
+    *device.mutable_info() = {info.begin(), info.end()};
   }
 }
 

@@ -19,13 +19,17 @@ constexpr uint64_t kMinFreeBytes = uint64_t{64} << 20;
 constexpr int kMaxDepth = 32;
 constexpr int kMaxPasses = 1000;
 
+Fd OpenFolder(const std::filesystem::path& folder, int parent = AT_FDCWD) {
+  return Fd(openat(parent, folder.c_str(), O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC));
+}
+
 // Returns whether to remove the entry.
 using Visit = std::function<bool(const struct stat&)>;
 
 // Visits a folder's contents before the folder. One that lies too deep is moved up to `root`, for
 // the next walk.
 void Walk(int root, int parent, const char* name, int depth, const Visit& visit, bool& moved) {
-  const int fd = openat(parent, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+  const int fd = OpenFolder(name, parent).Release();
   const std::unique_ptr<DIR, int (*)(DIR*)> folder(fd < 0 ? nullptr : fdopendir(fd), closedir);
   if (!folder) return;
   if (depth == 0) root = fd;
@@ -58,10 +62,6 @@ std::time_t LastUse(const struct stat& file) {
 // No tenant's folder has a dot in its name.
 std::filesystem::path AsideOf(const std::filesystem::path& folder) {
   return folder.string() + ".old";
-}
-
-Fd OpenFolder(const std::filesystem::path& folder) {
-  return Fd(open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC));
 }
 
 }  // namespace

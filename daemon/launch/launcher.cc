@@ -12,6 +12,7 @@
 #include "daemon/config/log.h"
 #include "daemon/config/users.h"
 #include "daemon/launch/build_cache.h"
+#include "daemon/launch/child.h"
 
 namespace clutch::daemon {
 namespace {
@@ -151,8 +152,7 @@ absl::StatusOr<std::unique_ptr<WorkerProcess>> Launcher::Launch(wire::WorkerSetu
                     .fds = {null.get(), null.get(), worker->errors_.get(), control.second.get(),
                             worker->status_file_.get()}};
   std::vector<std::string> environment = WorkerEnvironment(*settings_.Get());
-  for (std::string& entry : environment) plan.environment.push_back(entry.data());
-  plan.environment.push_back(nullptr);
+  plan.environment = PointersTo(environment);
   worker->cgroup_ = cgroups_.Create();
   if (worker->cgroup_)
     plan.procs_file = Fd(open(worker->cgroup_->procs_file().c_str(), O_WRONLY | O_CLOEXEC));

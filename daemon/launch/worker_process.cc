@@ -5,6 +5,7 @@
 #include <sys/wait.h>
 
 #include "absl/strings/ascii.h"
+#include "daemon/launch/child.h"
 #include "daemon/launch/host_memory.h"
 #include "daemon/launch/kernel_files.h"
 #include "proto/base/text.h"
@@ -126,14 +127,8 @@ std::string WorkerProcess::DescribeEnd() const {
       signal == nullptr          ? absl::StrCat("its worker exited with status ", end.si_status)
       : end.si_status == SIGKILL ? "its worker was killed (SIGKILL)"
                                  : absl::StrCat("its worker crashed (SIG", signal, ")");
-  // The worker's writes have moved the shared offset to the end of its latest words.
-  const off_t written = lseek(errors_.get(), 0, SEEK_CUR);
-  std::string words(std::clamp<off_t>(written, 0, 300), '\0');
-  if (pread(errors_.get(), words.data(), words.size(), written - std::ssize(words)) > 0) {
-    std::ranges::replace(words, '\n', ' ');
-    absl::StripAsciiWhitespace(&words);
+  if (const std::string words = LastWords(errors_, 300); !words.empty())
     absl::StrAppend(&description, ": ", Printable(words, 400));
-  }
   return description;
 }
 

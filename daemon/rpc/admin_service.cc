@@ -78,8 +78,8 @@ class AdminService final : public wire::Admin::Service {
   grpc::Status Inspect(ServerContext* context, const wire::JobRequest* request,
                        wire::Inspection* inspection) override {
     return Serve(identify_, *context, [&](const Caller& caller) {
-      const auto job = core_.jobs.Find(caller, request->id());
-      if (!job.ok()) {
+      const auto job = core_.jobs.FindPresent(caller, request->id());
+      if (!job) {
         const std::optional<wire::JobSummary> waiter = FindWaiter(caller, request->id());
         ASSIGN_OR_RETURN(*inspection->mutable_job(),
                          waiter ? *waiter : core_.jobs.FindEnded(caller, request->id()));
@@ -87,9 +87,8 @@ class AdminService final : public wire::Admin::Service {
       }
       wire::ToWorker question;
       question.set_inspect(true);
-      if (const auto answer = Ask(**job, question))
-        *inspection->mutable_detail() = answer->detail();
-      *inspection->mutable_job() = core_.jobs.Summarize(**job);
+      if (const auto answer = Ask(*job, question)) *inspection->mutable_detail() = answer->detail();
+      *inspection->mutable_job() = core_.jobs.Summarize(*job);
       return absl::OkStatus();
     });
   }

@@ -28,7 +28,8 @@ std::string FormatDateWithZone(absl::Time time) {
   return absl::FormatTime("%F %R UTC", time, absl::UTCTimeZone());
 }
 
-absl::StatusOr<DateSpan> ParseDate(const std::string& text, absl::TimeZone zone) {
+absl::StatusOr<DateSpan> ParseDate(const std::string& text) {
+  const absl::TimeZone zone = absl::LocalTimeZone();
   const std::string plain = absl::StrReplaceAll(
       absl::AsciiStrToUpper(absl::StripAsciiWhitespace(text)), {{"/", "-"}, {" ", "T"}});
   absl::Time start;

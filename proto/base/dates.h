@@ -24,7 +24,6 @@ struct DateSpan {
 
 // A month or a day, such as "2027-01" or "2027-01-08"; or a moment, which ends where it starts,
 // such as "2027-01-08 14:05" or one in RFC 3339.
-absl::StatusOr<DateSpan> ParseDate(const std::string& text,
-                                   absl::TimeZone zone = absl::LocalTimeZone());
+absl::StatusOr<DateSpan> ParseDate(const std::string& text);
 
 }  // namespace clutch

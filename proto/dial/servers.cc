@@ -106,9 +106,9 @@ absl::Status Server::CheckCertificate(const std::string& credential_path) const 
                          : verdicts.too_late  ? "to the daemon, the credential has expired"
                                               : nullptr;
   if (untimely != nullptr) {
-    return absl::UnauthenticatedError(
-        absl::StrCat(untimely, ": its clock may be off, or this machine's, which says ",
-                     FormatDateWithZone(absl::Now())));
+    return absl::UnauthenticatedError(absl::StrCat(untimely, ": ", kClockMayBeOff,
+                                                   ", or this machine's, which says ",
+                                                   FormatDateWithZone(absl::Now())));
   }
   if (verdicts.on_server == X509_V_OK) return absl::OkStatus();
   return absl::UnauthenticatedError(

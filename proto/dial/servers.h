@@ -17,6 +17,9 @@
 
 namespace clutch {
 
+// The words by which an error names a clock as its cause.
+inline constexpr char kClockMayBeOff[] = "its clock may be off";
+
 class Server {
  public:
   using Channel = std::shared_ptr<grpc::Channel>;

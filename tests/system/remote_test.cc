@@ -85,13 +85,22 @@ TEST_F(Remote, TheOperatorsCertificatesAreUsed) {
       new company
       new server -CA company.crt -CAkey company.key -addext subjectAltName=IP:127.0.0.1
       new team -CA company.crt -CAkey company.key
-      cat team.key team.crt company.crt > team.pem)"}})
+      cat team.key team.crt company.crt > team.pem
+      new team -CA company.crt -CAkey company.key -set_serial 0xabcdef
+      cat team.key team.crt company.crt > lost.pem)"}})
                 .status,
             0);
   ASSERT_TRUE(StartRemote(absl::StrCat("[tls]\ncertificate = '", at, "/server.crt'\nkey = '", at,
                                        "/server.key'\nclient_authority = '", at, "/company.crt'")));
   EXPECT_TRUE(Solves(Remotely(Solve(), "team")));
   EXPECT_EQ(Query({"ps", "--all"})["jobs"][0]["tenant"], "team");
+  EXPECT_TRUE(Solves(Remotely(Solve(), "lost")));
+  EXPECT_EQ(Query({"grants"})["grants"].size(), 2U);
+  EXPECT_TRUE(Does({"revoke", "team", "--id", "ABCDEF"}));
+  ASSERT_TRUE(Does({"restart"}));
+  EXPECT_EQ(Query({"grants"})["grants"].size(), 1U);
+  EXPECT_THAT(RunToEnd(Remotely(Solve(), "lost")).errors, HasSubstr("was revoked"));
+  EXPECT_TRUE(Solves(Remotely(Solve(), "team")));
   EXPECT_EQ(RunToEnd(Clutch({"revoke", "team"})).status, 0);
   EXPECT_THAT(RunToEnd(Remotely(Solve(), "team")).errors, HasSubstr("was revoked"));
 }
@@ -224,7 +233,7 @@ TEST_F(Remote, ARevokedCredentialCannotResumeItsJob) {
 TEST_F(Remote, AComputationSurvivesCutsAtRandomPoints) {
   ASSERT_TRUE(StartRemote());
   std::mt19937 random(5);
-  for (const auto& [steps, words] : {std::pair("400", "64"), std::pair("12", "262144")}) {
+  for (const auto& [steps, words] : {std::pair("400", "64"), std::pair("32", "262144")}) {
     Link link(port);
     Process job(Remotely(Actor({"solve", steps, words}), "laptop", link.port()));
     ASSERT_TRUE(Eventually([&] { return !Jobs().empty() || !job.Running(); }));
