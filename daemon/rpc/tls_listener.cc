@@ -9,8 +9,10 @@
 namespace clutch::daemon {
 namespace {
 
-// Past this, the oldest is dropped.
-constexpr size_t kMaxNewcomers = 4096;
+// After a restart, all remote jobs shake hands at once, and are stalled until they have.
+constexpr size_t kThreads = 4;
+// For each thread. Past this, its oldest is dropped.
+constexpr size_t kMaxNewcomers = 4096 / kThreads;
 constexpr size_t kRecordHeaderBytes = 5;
 constexpr size_t kMaxRecordBytes = 16384;
 constexpr char kHandshakeRecord = 22;
@@ -52,7 +54,7 @@ absl::StatusOr<std::unique_ptr<TlsListener>> TlsListener::Create(const Core& cor
 
 TlsListener::~TlsListener() {
   stop_.Wake();
-  if (thread_.joinable()) thread_.join();
+  threads_.clear();
   MutexLock lock(mutex_);
   const auto all_ended = [this]() REQUIRES_LOCK(mutex_) { return bulk_sockets_.empty(); };
   // They get a moment to say why their jobs have ended.
@@ -61,9 +63,13 @@ TlsListener::~TlsListener() {
   one_ended_.wait(lock, all_ended);
 }
 
+void TlsListener::Start() {
+  while (threads_.size() < kThreads) threads_.emplace_back(&TlsListener::Run, this);
+}
+
 void TlsListener::Bequeath(wire::Handover& to) {
   stop_.Wake();
-  thread_.join();
+  threads_.clear();
   BequeathAll(NumbersOf(listeners_), *to.mutable_tcp_sockets());
   to.set_tcp_port(port_);
 }

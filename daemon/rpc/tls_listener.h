@@ -21,7 +21,7 @@ class TlsListener {
   ~TlsListener();
 
   // Until then, connections wait.
-  void Start() { thread_ = std::thread(&TlsListener::Run, this); }
+  void Start();
   // The system picks it if the address ends in ":0".
   int port() const { return port_; }
   void ReportNotServing() const { endpoint_->ReportNotServing(); }
@@ -50,7 +50,7 @@ class TlsListener {
   TlsSettings settings_;
   std::unique_ptr<Endpoint> endpoint_;
   Waker stop_;
-  std::thread thread_;
+  std::vector<std::jthread> threads_;
 
   Mutex mutex_;
   std::condition_variable one_ended_;
