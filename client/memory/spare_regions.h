@@ -21,8 +21,14 @@ class SpareRegions final : public RegionSource, Session::Observer {
  private:
   static constexpr size_t kMaxCount = 256;
 
-  void OnTick() override { spares_.DropExpired(); }
-  void AfterIdle() override { spares_.DropAll(); }
+  // A pin is a buffer of the driver's, which may free it only once running kernels have ended.
+  bool MayDrop() const { return pin_for_ == 0 || session_.load().unfinished == 0; }
+  void OnTick() override {
+    if (MayDrop()) spares_.DropExpired();
+  }
+  void AfterIdle() override {
+    if (MayDrop()) spares_.DropAll();
+  }
 
   Session& session_;
   const uint64_t pin_for_;

@@ -74,6 +74,7 @@ class Session final : public Attachments<Session>, Reactor::Owner, ForkObserver 
   static Session& Start(OpenedJob opened);
   // At exit: writes what kernels have printed, and ends the job.
   void Leave() MAY_UNLOCK;
+  Load load() const override { return listener_->load(); }
 
   const std::string& name() const { return name_; }
   bool has_shared_memory() const { return has_shared_memory_; }
@@ -126,7 +127,6 @@ class Session final : public Attachments<Session>, Reactor::Owner, ForkObserver 
   bool AwaitsRoom() const override {
     return !lost() && (channel_->backlog_bytes() != 0 || listener_awaits_room_);
   }
-  Load load() const override { return listener_->load(); }
   int connection() const override { return rejoin_ ? connection_.get() : -1; }
   void OnConnectionNews() MAY_UNLOCK override;
   void OnHangUp() MAY_UNLOCK override;

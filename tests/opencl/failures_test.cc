@@ -187,6 +187,24 @@ TEST_F(Failures, ReleasedMemoryIsReusedAndGivenBackWhenIdle) {
   EXPECT_TRUE(Eventually([&] { return SetFaults(own, "").bytes <= held - 4 * int64_t{kWords}; }));
 }
 
+// To free it, NVIDIA's driver would wait for the kernel, and the job's other commands with it.
+TEST_F(Failures, WhatIsKeptForReuseDoesNotExpireUnderAKernel) {
+  const Gpu own;
+  const cl::Buffer word = own.Upload({0});
+  own.Launch("add", word, 1).wait();
+  own.Download(own.Upload(Iota(1 << 20), CL_MEM_ALLOC_HOST_PTR));
+  const DriverCounts kept = SetFaults(own, "clEnqueueNDRangeKernel times=1 delay=2000");
+  const cl::Event slow = own.Launch("add", word, 1);
+  own.queue.flush();
+  std::this_thread::sleep_for(std::chrono::milliseconds(1500));
+  const DriverCounts later = SetFaults(own, "");
+  if (StatusOf(slow) == CL_COMPLETE) GTEST_SKIP() << "the machine is too busy";
+  EXPECT_GE(later.bytes, kept.bytes);
+  EXPECT_GE(later.pins, kept.pins);
+  slow.wait();
+  EXPECT_TRUE(Eventually([&] { return SetFaults(own, "").bytes < kept.bytes; }));
+}
+
 TEST_F(Failures, WhatIsKeptForReuseNeverFillsTheDevice) {
   const size_t total = device.getInfo<CL_DEVICE_GLOBAL_MEM_SIZE>();
   cl_uint word = 0;

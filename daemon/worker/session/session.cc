@@ -158,7 +158,8 @@ absl::StatusOr<bool> Session::ServeOthers() {
   if (channel_.backlog_bytes() > kMaxBacklogBytes) {
     return absl::ResourceExhaustedError("the client does not read its answers");
   }
-  spares_.DropExpired();
+  // NVIDIA's driver frees memory only once running kernels have ended, and the worker would wait.
+  if (lanes_.running() == 0) spares_.DropExpired();
   bool served = std::exchange(moved_, false);
   if (!served || lanes_.overdue()) served |= lanes_.Poll();
   while (builder_.has_finished()) {
