@@ -7,10 +7,12 @@ _BACKEND = ["gpu-backend/amd", "gpu-backend", "gpu-backend/opencl"]
 def _under(folder, rooms):
     return [folder] + [folder + "/" + room for room in rooms]
 
+_DAEMON = _under("daemon", ["kubernetes", "rpc", "policy", "jobs", "devices", "launch", "auth", "records", "config"])
+
 _ORDERS = [
     _under("client", ["api", "program", "program/includes", "transfer", "schedule", "memory", "platform", "session", "process"]) + _PROTO,
     ["client/link"] + _PROTO,
-    _under("daemon", ["kubernetes", "rpc", "policy", "jobs", "devices", "launch", "auth", "records", "config", "worker/abi"]) + _BACKEND + _PROTO,
+    _DAEMON + ["daemon/worker/abi"] + _BACKEND + _PROTO,
     _under("daemon/worker", ["session", "execution", "build", "objects", "sandbox", "abi"]) + _BACKEND + _PROTO,
     _under("cli", ["commands", "format"]) + _PROTO,
 ]
@@ -57,4 +59,6 @@ def room(name, apart = [], test_deps = [], test_tags = [], **attributes):
         **attributes
     )
     if tests:
+        if native.package_name() in _DAEMON:
+            test_tags = test_tags + ["daemon"]
         joined_test(name + "_test", srcs = tests, copts = ["-O1"], tags = test_tags, deps = [name, "@system//:gtest"] + test_deps)
