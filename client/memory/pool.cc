@@ -94,7 +94,8 @@ void Pool::WakeNext() {
 }
 
 void Pool::OnIdle() {
-  Trim();
+  // Its source may unpin a region at once, which can keep the worker waiting for a kernel.
+  if (session_.load().unfinished == 0) Trim();
   ReturnPages(0);
 }
 

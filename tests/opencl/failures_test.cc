@@ -193,9 +193,10 @@ TEST_F(Failures, WhatIsKeptForReuseDoesNotExpireUnderAKernel) {
   const cl::Buffer word = own.Upload({0});
   own.Launch("add", word, 1).wait();
   own.Download(own.Upload(Iota(1 << 20), CL_MEM_ALLOC_HOST_PTR));
-  const DriverCounts kept = SetFaults(own, "clEnqueueNDRangeKernel times=1 delay=2000");
+  SetFaults(own, "clEnqueueNDRangeKernel times=1 delay=2000");
   const cl::Event slow = own.Launch("add", word, 1);
   own.queue.flush();
+  const DriverCounts kept = SetFaults(own, "");
   std::this_thread::sleep_for(std::chrono::milliseconds(1500));
   const DriverCounts later = SetFaults(own, "");
   if (StatusOf(slow) == CL_COMPLETE) GTEST_SKIP() << "the machine is too busy";
